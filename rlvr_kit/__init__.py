@@ -1,0 +1,47 @@
+"""Reinforcement learning with verifiable rewards.
+
+Public names load on first use, so importing the package costs no torch, sympy or matplotlib.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rlvr_kit.errors import BadReferenceError as BadReferenceError
+    from rlvr_kit.errors import InputError as InputError
+    from rlvr_kit.errors import VerifierError as VerifierError
+    from rlvr_kit.tasks.task import Task as Task
+    from rlvr_kit.verifiers.base import Verdict as Verdict
+    from rlvr_kit.verifiers.base import Verifier as Verifier
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "BadReferenceError": "errors",
+    "InputError": "errors",
+    "MathVerifier": "verifiers.math",
+    "Run": "runs.run",
+    "Task": "tasks.task",
+    "TaskSet": "tasks.task",
+    "Verdict": "verifiers.base",
+    "Verifier": "verifiers.base",
+    "VerifierError": "errors",
+    "ZeroReader": "views.reader",
+    "audit": "verifiers.audit",
+    "load_run": "runs.run",
+    "load_tasks": "tasks.loading",
+    "plot_run": "views.figures",
+    "train": "api",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,13 @@
+"""The errors that the kit raises on purpose. The command line prints them without a traceback."""
+
+
+class InputError(ValueError):
+    """Something that the caller gave cannot be used. The message names the cause."""
+
+
+class BadReferenceError(InputError):
+    """A reference that the verifier cannot read. It must never turn into a score."""
+
+
+class VerifierError(RuntimeError):
+    """A verifier raised, or returned something that is not a score."""

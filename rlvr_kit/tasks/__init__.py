@@ -1,0 +1,1 @@
+"""Tasks, their generators and their loaders. Nothing here imports torch."""

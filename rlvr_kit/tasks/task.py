@@ -1,0 +1,56 @@
+"""A task, and a set of tasks with its held-out part."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from rlvr_kit.errors import InputError
+
+Prompt = str | list[dict[str, str]]
+
+
+def fingerprint(content: Any) -> str:
+    """A short hash that is the same in every process and on every machine."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A question, or a list of chat messages, and what the verifier grades its answers against."""
+
+    prompt: Prompt
+    reference: Any
+
+    def __post_init__(self) -> None:
+        is_chat = isinstance(self.prompt, list) and all(
+            isinstance(message, dict) and "role" in message and isinstance(message.get("content"), str)
+            for message in self.prompt
+        )
+        if not (is_chat or isinstance(self.prompt, str)):
+            raise InputError(f"A prompt is text or a list of chat messages, not {self.prompt!r}.")
+        if not self.text.strip():
+            raise InputError("The prompt is blank.")
+
+    @cached_property
+    def id(self) -> str:
+        """Made from the content, so it survives reordering and filtering."""
+        return fingerprint([self.prompt, self.reference])
+
+    @property
+    def text(self) -> str:
+        """The prompt as plain text."""
+        if isinstance(self.prompt, str):
+            return self.prompt
+        return "\n\n".join(message["content"] for message in self.prompt)
+
+
+class TaskSet(list[Task]):
+    """Training tasks as a list. `held_out` has the source's own held-out split, if there is one."""
+
+    def __init__(self, tasks: Iterable[Task], held_out: Iterable[Task] = (), name: str = "custom") -> None:
+        super().__init__(tasks)
+        self.held_out = list(held_out)
+        self.name = name

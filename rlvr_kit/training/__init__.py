@@ -1,0 +1,1 @@
+"""The only part of the kit that imports torch, transformers and trl."""

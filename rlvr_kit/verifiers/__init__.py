@@ -1,0 +1,1 @@
+"""Text in, Verdict out. Nothing here imports torch."""
