@@ -1,0 +1,142 @@
+"""Finds where a completion gives its answer: the last tag or box outside <think>, or else the last line.
+
+It knows no mathematics, so any verifier can use it. Its time is linear in the completion's length.
+"""
+
+import re
+from typing import NamedTuple
+
+MAX_SCANNED = 25_000
+"""Tags, boxes and braces inside boxes. A completion with more holds no answer."""
+NEARBY = 80
+"""How many characters on each side of an answer can hedge or negate it."""
+
+HEDGE = re.compile(
+    r"\b(?:or|maybe|perhaps|possibly|alternatively|otherwise|(?:could|might|may|can) (?:also|be))\b"
+    r"|또는|혹은|아니면|거나|^\S*나 ",
+    re.I,
+)
+CORRECTION = re.compile(
+    r"\b(?:wait|actually|oops|sorry|mistake|wrong|incorrect|correct(?:ed|ion|ing)|instead|rather|i meant?)\b"
+    r"|\bno[,.!:]|아니라|정정",
+    re.I,
+)
+_DENIED_BEFORE = re.compile(
+    r"(?:(?:not|n't|never|\bnor|\bneither|\bthan|\bexcept|anything but|\\neq?|≠|(?<![^ a-z])!=|\bwrong answer(?: is)?)"
+    r"(?: (?:be|equals?|to|exactly|just|simply|really|quite|[a-z] ?=))*"
+    r"|(?:not|n't) (?:think|believe|true|the case)\b[a-z' ]*)(?:[\s$*:]|\\[(\[])*$",
+    re.I,
+)
+_DENIED_AFTER = re.compile(
+    r"(?:[\s$*,]|\\[)\]])*(?:(?:which )?(?:is|was|would be)(?: wrong| incorrect| false|(?: not|n't) "
+    r"(?:the (?:\w+ )?(?:answer|result|solution)|correct|right|it\b))|or (?:more|less|fewer)\b"
+    r"|[가-힣]{0,3} ?(?:아[니닙님닌녜](?!면)|이상|이하|미만|초과|보다))",
+    re.I,
+)
+_THINK = re.compile(r"<(/?)think(?:ing)?>", re.I)
+# "<answer></answer> tags" quotes the instruction; it is not an answer.
+_MARK = r"<answer>\s?(?:\.\.\.)?\s?</answer> tag|</?answer>|\\(?:boxed|fbox) ?\{"
+_OUTSIDE_BOX, _INSIDE_BOX = re.compile(_MARK, re.I), re.compile(_MARK + r"|\\[\\{}]|[{}]", re.I)
+_WORD = re.compile(r"(?<![\\A-Za-z])(?!and\b)[A-Za-z]{2,}|[가-힣]{2,}")
+_OR = r"[\s$,]{1,4}or (?:maybe |perhaps |possibly )?[$]?"
+_RIVAL_BEFORE = re.compile(rf"(?:^|[a-z:] )[$]?(-?\d+){_OR}$")
+_RIVAL_AFTER = re.compile(rf"{_OR}(-?\d+)[$]?(?:[.,]?$|[.,]\s|\n| or )")
+_CLOSING_LINES = ("$$", "\\]", "```")
+
+
+class Extraction(NamedTuple):
+    """What a completion offers as its answer."""
+
+    answers: tuple[str, ...]
+    """None, one, or several that stand side by side."""
+    unmarked: bool = False
+    """There was no tag or box, so the last line was taken."""
+    negated: bool = False
+    """The words around the tag or box deny it."""
+
+
+class _Mark(NamedTuple):
+    start: int
+    end: int
+    content: slice
+
+
+def extract(completion: str) -> Extraction:
+    """The last tag or box outside <think>, with any beside it; with neither, the last non-empty line."""
+    text = without_thinking(completion)
+    marks, unclosed = _find_marks(text)
+    if not marks:
+        line = "" if unclosed else last_line(text)
+        return Extraction((line,) if line else (), unmarked=not unclosed)
+    last = marks[-1]
+    if not text[last.content].strip():
+        return Extraction(())
+    first = len(marks) - 1
+    while first and _side_by_side(text[marks[first - 1].end : marks[first].start]):
+        first -= 1
+    start = marks[first].start
+    before, after = text[max(0, start - NEARBY) : start], text[last.end : last.end + NEARBY]
+    answers = [text[mark.content].strip() for mark in marks[first:]]
+    answers += [rival[1] for rival in (_RIVAL_BEFORE.search(before), _RIVAL_AFTER.match(after)) if rival]
+    return Extraction(tuple(dict.fromkeys(filter(None, answers))), negated=is_denied(before, after))
+
+
+def without_thinking(completion: str) -> str:
+    """The text outside <think> blocks. An unclosed block runs to the end."""
+    first, *rest = _THINK.split(completion)
+    visible, thinking = [first], False
+    for closes, text in zip(rest[::2], rest[1::2], strict=True):
+        if closes and not thinking:
+            visible.clear()  # Some chat templates open the block in the prompt.
+        if closes:
+            visible.append(text)
+        thinking = not closes
+    return "\n".join(visible)
+
+
+def last_line(text: str) -> str:
+    """The last line that holds more than the end of a formula or code block."""
+    text = text.rstrip()
+    rest, _, line = text.rpartition("\n")
+    return (rest.rstrip().rpartition("\n")[2] if line.strip() in _CLOSING_LINES else line).strip()
+
+
+def is_denied(before: str, after: str) -> bool:
+    """Whether the words around an answer deny it ("not 21") or make it a mere bound ("more than 21")."""
+    return bool(_DENIED_BEFORE.search(before[-NEARBY:]) or _DENIED_AFTER.match(after[:NEARBY]))
+
+
+def _side_by_side(gap: str) -> bool:
+    """Whether the text between two marks offers both, rather than moving on from the first."""
+    gap = " ".join(gap.split())
+    if len(gap) > NEARBY:
+        return False
+    return not _WORD.search(gap) or bool(HEDGE.search(gap) and not CORRECTION.search(gap))
+
+
+def _find_marks(text: str) -> tuple[list[_Mark], bool]:
+    """The closed tags and boxes in order, and whether any was left open."""
+    marks: list[_Mark] = []
+    braces: list[re.Match[str]] = []
+    tag, position = None, 0
+    for _ in range(MAX_SCANNED):
+        found = (_INSIDE_BOX if braces else _OUTSIDE_BOX).search(text, position)
+        if not found:
+            return marks, bool(tag or braces)
+        token, position, opening = found[0].lower(), found.end(), None
+        if token == "<answer>":
+            tag = found
+        elif token == "</answer>":
+            opening, tag = tag, None
+        elif token == "}":
+            opening = braces.pop()
+        elif token.endswith("{") and token != "\\{":
+            braces.append(found)
+        if opening and opening[0] != "{":
+            inner = len(marks)
+            while inner and marks[inner - 1].start > opening.start():
+                inner -= 1
+            # A box that ends some working inside a tag is the answer; otherwise the outer mark is.
+            if inner == len(marks) or not _WORD.search(text, opening.end(), marks[inner].start):
+                marks[inner:] = [_Mark(opening.start(), position, slice(opening.end(), found.start()))]
+    return [], True

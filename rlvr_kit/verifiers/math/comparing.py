@@ -1,0 +1,286 @@
+"""Decides whether a normalised answer equals a normalised reference, trying the cheapest test first."""
+
+from collections.abc import Sequence
+from decimal import Context, Decimal
+from fractions import Fraction
+
+from rlvr_kit.verifiers.math import units
+from rlvr_kit.verifiers.math.evaluate import POSITIVE_SAMPLES, Calculator, Value, close, inexact, variables
+from rlvr_kit.verifiers.math.grammar import Node, Rejected, number
+from rlvr_kit.verifiers.math.normalising import COLLECTIONS, Answer
+
+ROUNDED_DIGITS = 6
+"""The fewest significant digits at which a decimal may stand for an irrational or repeating value."""
+
+_NOT_SCALAR = (*COLLECTIONS, "relation", "words", "choice")
+_INFINITY = Node("infinity")
+_MINUS_INFINITY = Node("negative", (_INFINITY,))
+_FLIP = str.maketrans("<>≤≥", "><≥≤")
+
+
+def compare(answer: Answer, reference: Answer, tolerance: float = 0) -> bool:
+    """Whether the two mean the same. Raises Rejected where there is more to say than "they differ"."""
+    if answer == reference:
+        return True
+    given, wanted = answer.tree, reference.tree
+    in_base = any(unit.startswith("base") for unit in answer.units - reference.units)
+    if in_base or not units.compatible(answer.units, reference.units):
+        stated, expected = (" ".join(sorted(side.units)) or "base 10" for side in (answer, reference))
+        raise Rejected("wrong_unit", f"It is in {stated}, but the reference is in {expected}.")
+    comparison = _Comparison(tolerance)
+    if _is_plain(result := _result(wanted)):
+        _refuse_non_answers(answer, result)
+    if comparison.same(given, wanted):
+        return True
+    if "%" in answer.units - reference.units and comparison.same(_hundredth(given), wanted):
+        return True
+    if "%" in reference.units - answer.units and comparison.same(given, _hundredth(wanted)):
+        return True
+    if given.kind == "list" and wanted.kind not in _NOT_SCALAR:
+        raise Rejected("hedged", "It offers different answers side by side.")
+    return False
+
+
+def _hundredth(node: Node) -> Node:
+    node = _result(node)
+    if node.kind in (*COLLECTIONS, "negative"):
+        return node._replace(parts=tuple(map(_hundredth, node.parts)))
+    if node.kind == "number" and "e" not in node.text.lower():
+        return number(f"{node.text}E-2")  # Still a decimal, so that 33.3333% is a third.
+    return Node("quotient", (node, number("100")))
+
+
+def _is_plain(node: Node) -> bool:
+    """A number or a fraction of numbers, with or without a sign."""
+    return node.kind == "number" or (
+        node.kind in ("negative", "quotient") and all(map(_is_plain, node.parts))
+    )
+
+
+def _refuse_non_answers(answer: Answer, wanted: Node) -> None:
+    for item in answer.tree.parts if answer.tree.kind == "list" else [answer.tree]:
+        if item.kind == "relation" and item.text.endswith("≠"):
+            raise Rejected("negated", "It says what the answer is not.")
+        if _is_undone(_result(item)):
+            raise Rejected("unevaluated", "It leaves arithmetic undone.")
+
+
+def _is_undone(node: Node) -> bool:
+    if node.kind == "relation":
+        return False
+    return any(
+        part.kind in ("sum", "product") and sum(map(_is_plain, part.parts)) > 1 for part in node.walk()
+    )
+
+
+def _is_label(node: Node) -> bool:
+    """What may stand before "=" as a mere name for the answer: x, or (x, y)."""
+    return node.kind == "name" or (node.kind == "tuple" and all(part.kind == "name" for part in node.parts))
+
+
+def _label(node: Node) -> Node | None:
+    if node.kind != "relation":
+        return None
+    return next(filter(_is_label, node.parts), None)
+
+
+def _result(node: Node) -> Node:
+    """What `x = 5`, `2 + 3 = 5` or `x ∈ [0, 1]` says the answer is. A true equation comes back whole."""
+    if node.kind != "relation" or node.text.strip("=≈∈"):
+        return node
+    sides = list(node.parts)
+    if _is_label(sides[-1]) and not any(map(variables, sides[:-1])):
+        return sides[-2]
+    first, last = sides[0], sides[-1]
+    if _is_label(first) and variables(first) & variables(last):
+        return node
+    if not _is_label(first) and len(sides) == 2 and variables(node):
+        return node
+    exact = sides[-2]
+    return exact if node.text[-1] == "≈" and not (_is_label(exact) or _is_undone(exact)) else last
+
+
+def _literal(node: Node) -> Decimal | None:
+    if node.kind == "negative" and (inner := _literal(node.parts[0])) is not None:
+        return inner.copy_negate()
+    is_short_exponent = len(node.text.lower().partition("e")[2]) < 9
+    return Decimal(node.text) if node.kind == "number" and is_short_exponent else None
+
+
+def _is_float(decimal: Decimal) -> bool:
+    """Whether this is how a binary float prints when it has used up its precision."""
+    _, digits, exponent = decimal.as_tuple()
+    return 15 <= len(digits) <= 17 and int(exponent) <= -6 and Decimal(repr(float(decimal))) == decimal
+
+
+def _rounds_to(value: Value, decimal: Decimal | None, endless: bool = False) -> bool:
+    """Whether `decimal` is an irrational or repeating `value`, correctly rounded at enough digits."""
+    if decimal is None or value.imag:
+        return False
+    _, digits, exponent = decimal.as_tuple()
+    if not ROUNDED_DIGITS <= len(digits) <= 200 or exponent == 0:
+        return False
+    if (
+        isinstance(value, Fraction)
+        and not endless
+        and pow(10, value.denominator.bit_length(), value.denominator) == 0
+    ):
+        return False
+    return abs(inexact(value) - inexact(Fraction(decimal))) <= inexact(Fraction(10) ** int(exponent) / 2)
+
+
+def _intervals(node: Node) -> list[Node] | None:
+    """The intervals that a union, an inequality or a list of inequalities covers."""
+    if node.kind in ("union", "list"):
+        pieces = [_intervals(_result(part)) or [part] for part in node.parts]
+        found = [interval for piece in pieces for interval in piece]
+        if (
+            node.kind == "list"
+            and not node.text
+            and len(found) == 2
+            and found[0].kind == found[1].kind == "tuple"
+        ):
+            below, above = sorted(found, key=lambda interval: interval.parts[0] != _MINUS_INFINITY)
+            if below.parts[0] == _MINUS_INFINITY and above.parts[1] == _INFINITY:  # x > 1 and x < 5
+                return [Node("tuple", (above.parts[0], below.parts[1]), above.text[0] + below.text[1])]
+        return found
+    if node.kind != "relation":
+        return [node]
+    sides, signs = list(node.parts), node.text
+    if not signs.strip(">≥"):
+        sides, signs = sides[::-1], signs[::-1].translate(_FLIP)
+    unknown = [i for i, side in enumerate(sides) if variables(side)]
+    if len(unknown) != 1 or sides[unknown[0]].kind != "name":
+        return None
+    if signs == "≠":
+        point = sides[1 - unknown[0]]
+        return [Node("tuple", ends, "()") for ends in ((_MINUS_INFINITY, point), (point, _INFINITY))]
+    if unknown == [0]:
+        sides, signs = [_MINUS_INFINITY, *sides], "<" + signs
+    elif len(sides) == 2:
+        sides, signs = [*sides, _INFINITY], signs + "<"
+    brackets = {"<<": "()", "<≤": "(]", "≤<": "[)", "≤≤": "[]"}.get(signs)
+    return [Node("tuple", (sides[0], sides[2]), brackets)] if brackets and variables(sides[1]) else None
+
+
+class _Comparison:
+    def __init__(self, tolerance: float) -> None:
+        self.tolerance = tolerance
+        self.calculator = Calculator()
+
+    def same(self, given: Node, wanted: Node) -> bool:
+        if given == wanted:
+            return True
+        self.calculator.spend(2)
+        if given.kind == wanted.kind == "relation":
+            if self._same_relation(given, wanted):
+                return True
+            if _label(given) and _label(wanted) and _label(given) != _label(wanted):
+                return False
+        given, wanted = _result(given), _result(wanted)
+        kinds = {given.kind, wanted.kind}
+        if kinds & {"words", "choice"}:
+            return given == wanted
+        if "matrix" in kinds:
+            return self._same_matrix(given, wanted)
+        if kinds & {"union", "relation"} or ("tuple" in kinds and self._lists_bounds(given, wanted)):
+            pieces = _intervals(given), _intervals(wanted)
+            if pieces[0] and pieces[1] and pieces != ([given], [wanted]):
+                return self._same_items(pieces[0], pieces[1])
+        if kinds == {"tuple"}:
+            lists = given.text in ("()", "[]") and wanted.text in ("()", "[]") and len(wanted.parts) > 2
+            return (given.text == wanted.text or lists) and self._same_order(given.parts, wanted.parts)
+        if kinds == {"tuple", "list"} and self._are_coordinates(given, wanted):
+            return self._same_order(given.parts, wanted.parts)
+        if kinds & {"list", "set"}:
+            given_items, wanted_items = (
+                n.parts if n.kind in ("list", "set") else [n] for n in (given, wanted)
+            )
+            return self._same_items(given_items, wanted_items)
+        if kinds == {"ratio"}:
+            return self._same_order(given.parts, wanted.parts)
+        return not kinds & set(_NOT_SCALAR) and self._same_value(given, wanted)
+
+    @staticmethod
+    def _lists_bounds(*nodes: Node) -> bool:
+        return any(n.kind == "list" and _result(n.parts[0]).kind == "relation" for n in nodes)
+
+    @staticmethod
+    def _are_coordinates(given: Node, wanted: Node) -> bool:
+        """Whether a list stands for a tuple: `x = 1, y = 2` does, and so does a bare answer `1, 2`."""
+        listed, ordered = (given, wanted) if given.kind == "list" else (wanted, given)
+        labels = [label.text for part in listed.parts if (label := _label(part))]
+        named = len(labels) == len(listed.parts) and labels == sorted(set(labels))
+        bare = listed is given and not labels and all(part.kind != "tuple" for part in listed.parts)
+        return ordered.text == "()" and not listed.text and (named or bare)
+
+    def _same_order(self, given: Sequence[Node], wanted: Sequence[Node]) -> bool:
+        return len(given) == len(wanted) and all(map(self.same, given, wanted))
+
+    def _same_items(self, given: Sequence[Node], wanted: Sequence[Node]) -> bool:
+        """Order never matters. Repeats matter only where the reference has them."""
+        unmatched = list(given)
+        for item in wanted:
+            twin = next((other for other in unmatched if self.same(other, item)), None)
+            if twin is None:
+                return False
+            unmatched.remove(twin)
+        return all(any(self.same(extra, item) for item in wanted) for extra in unmatched)
+
+    def _same_matrix(self, given: Node, wanted: Node) -> bool:
+        if not {given.kind, wanted.kind} <= {"matrix", "tuple"}:
+            return False
+        first, second = (
+            [row.parts if row.kind in COLLECTIONS else (row,) for row in n.parts] for n in (given, wanted)
+        )
+        if given.kind != wanted.kind and 1 in (len(first), len(second)):  # A tuple may stand for a row.
+            first, second = ([sum(rows, ())] for rows in (first, second))
+            if any(n.kind == "tuple" and n.parts[0].kind == "tuple" for n in (given, wanted)):
+                return False
+        return len(first) == len(second) and all(map(self._same_order, first, second))
+
+    def _same_relation(self, given: Node, wanted: Node) -> bool:
+        """Whether one is the other rearranged: left minus right then differs by a constant factor."""
+        sides = given.parts + wanted.parts
+        if len(sides) != 4 or any(side.kind in _NOT_SCALAR for side in sides):
+            return self._same_order(given.parts, wanted.parts) and given.text == wanted.text
+        if not variables(wanted) or not variables(given):
+            return False
+        first, second = (
+            self.calculator.values(Node("sum", (left, Node("negative", (right,)))))
+            for left, right in (given.parts, wanted.parts)
+        )
+        pairs = [(a, b) for a, b in zip(first, second, strict=True) if None not in (a, b) and (a or b)]
+        if len(pairs) < 2 or not all(a and b for a, b in pairs):
+            return False
+        factors = [inexact(a) / inexact(b) for a, b in pairs]
+        sign = given.text if factors[0].real > 0 else given.text.translate(_FLIP)
+        return sign == wanted.text and all(close(factor, factors[0]) for factor in factors)
+
+    def _same_value(self, given: Node, wanted: Node) -> bool:
+        given_decimal, wanted_decimal = _literal(given), _literal(wanted)
+        is_float = wanted_decimal is not None and _is_float(wanted_decimal)
+        if wanted_decimal is not None and is_float:
+            short = Context(prec=12).normalize(wanted_decimal)
+            if len(short.as_tuple().digits) <= 9:  # 0.30000000000000004 means 0.3.
+                return self.same(given, number(str(short)))
+        if given_decimal is not None and wanted_decimal is not None and not (is_float or self.tolerance):
+            return given_decimal == wanted_decimal
+        first, second = self.calculator.values(given), self.calculator.values(wanted)
+        if len(first) == len(second) == 1:
+            whole = isinstance(second[0], Fraction) and second[0].denominator == 1 and "." not in repr(wanted)
+            tolerance = max(0 if whole else self.tolerance, 1e-15 if is_float else 0)
+            return (
+                close(first[0], second[0], tolerance)
+                or _rounds_to(second[0], given_decimal, endless=is_float)
+                or _rounds_to(first[0], wanted_decimal)
+            )
+        samples = max(len(first), len(second))
+        pairs = zip(first * (samples // len(first)), second * (samples // len(second)), strict=True)
+        # At negative samples, only real values count: ln(x^2) is 2 ln(x), but |x| is not x.
+        agree = [
+            close(a, b)
+            for sample, (a, b) in enumerate(pairs)
+            if None not in (a, b) and (sample < POSITIVE_SAMPLES or not (a.imag or b.imag))
+        ]
+        return len(agree) >= 2 and all(agree)

@@ -1,0 +1,205 @@
+"""Rewrites LaTeX, Unicode, markdown and spoken numbers into one plain notation. It judges nothing."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from fractions import Fraction
+
+FUNCTIONS = "arcsin arccos arctan asin acos atan sinh cosh tanh sin cos tan cot sec csc exp ln log".split()
+GREEK = "alpha beta gamma delta epsilon theta lambda mu rho sigma tau phi omega".split()
+NAMES = [*FUNCTIONS, *GREEK, "pi", "sqrt", "cbrt", "frac", "binom", "abs", "floor", "ceil", "matrix"]
+TEXT_SPACE = "\N{NO-BREAK SPACE}"
+"""Stands where \\text began, so that a lone letter after it is a unit rather than a variable."""
+
+_SPELLINGS = {
+    "": r"\left \right \big \Big \bigl \bigr \Bigl \Bigr \displaystyle \boxed \fbox \mathbf \textbf \text "
+    r"\mathrm \boldsymbol \operatorname \underline \rm \bf",
+    " ": r"\quad \qquad \, \; \: \( \) \[ \] \\",
+    "*": r"\cdot \times \ast × · ⋅ ∙ ∗",
+    "/": r"\div ÷ ⁄ ∕",
+    "-": "− – — ‐ ‑",
+    "±": r"\pm",
+    "≤": r"\le \leq \leqslant ⩽ ≦",
+    "≥": r"\ge \geq \geqslant ⩾ ≧",
+    "<": r"\lt",
+    ">": r"\gt",
+    "≠": r"\ne \neq",
+    "≈": r"\approx",
+    "∈": r"\in",
+    "∪": r"\cup",
+    "∞": r"\infty",
+    "∅": r"\emptyset \varnothing",
+    "°": r"\circ \degree º ∘",
+    "%": r"\%",
+    "€": r"\euro",
+    "£": r"\pounds",
+    "'": "’",
+    "{": r"\{ \lbrace",
+    "}": r"\} \rbrace",
+    "(": r"\langle ⟨",
+    ")": r"\rangle \rfloor \rceil ⟩ ⌋ ⌉",
+    "|": r"\vert \lvert \rvert \mid",
+    " floor(": r"\lfloor ⌊",
+    " ceil(": r"\lceil ⌈",
+    " frac": r"\frac \dfrac \tfrac \cfrac",
+    " binom": r"\binom \dbinom \tbinom",
+    " sqrt ": "√",
+    " cbrt ": "∛",
+    " sqrt[4]": "∜",
+    " or ": r"\lor \vee ∨",
+    " and ": r"\land \wedge ∧",
+    " so ": r"\therefore \implies \Rightarrow ∴ ⇒",
+    "(-∞, ∞)": "ℝ",
+}
+_SYMBOLS = (
+    {f"\\{name}": f" {name} " for name in NAMES}
+    | {unicodedata.lookup(f"greek small letter {n.replace('mb', 'm')}"): f" {n} " for n in [*GREEK, "pi"]}
+    | {spelling: plain for plain, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+    | {"\\ ": " "}
+)
+_SYMBOL = re.compile(r"\\[A-Za-z]+|\\.|[^\0-\x7f]")
+_GLUED_COMMAND = re.compile(rf"(\\(?:{'|'.join(FUNCTIONS)}|pi|cdot|times))([a-z])")
+_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+_SCALES |= {"trillion": 10**12, "십": 10, "백": 100, "천": 10**3, "만": 10**4, "억": 10**8, "조": 10**12}
+_SCALE = rf"(?:{'|'.join(_SCALES)})(?![큼각])s?"
+_PARTS = {"halves": 2, "third": 3, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8, "tenth": 10}
+_PARTS |= {"hundredth": 100, "thousandth": 1000}
+_START = r"(?<![\d.^_/])"
+_SHORT = r"\d{1,30}(?:\.\d{1,30})?"
+
+
+def _ratio(value: Fraction) -> str:
+    return str(value) if value.denominator == 1 else f" frac{{{value.numerator}}}{{{value.denominator}}}"
+
+
+def _matrix(found: re.Match[str]) -> str:
+    rows = [row.replace("&", " , ") for row in found[1].split("\\\\") if row.strip()]
+    return f" matrix[{' ; '.join(rows)}]"
+
+
+def _mixed_number(found: re.Match[str]) -> str:
+    whole, top, bottom = (int(part) for part in found.groups() if part)
+    return _ratio(whole + Fraction(top, bottom)) if top < bottom else found[0]
+
+
+def _repeating(found: re.Match[str]) -> str:
+    whole, fixed, cycle = found.groups()
+    tail = Fraction(int(cycle), (10 ** len(cycle) - 1) * 10 ** len(fixed))
+    return _ratio(Fraction(f"0{whole}.{fixed}0") + tail)
+
+
+def _scaled(found: re.Match[str]) -> str:
+    """A scale multiplies all the smaller parts before it: 1억 2천만 is 10^8 + 2000 × 10^4."""
+    parts: list[Fraction] = []
+    for piece in re.findall(rf"{_SHORT}|{'|'.join(_SCALES)}", found[0].lower()):
+        if piece not in _SCALES:
+            parts.append(Fraction(piece))
+            continue
+        smaller = [parts.pop()]
+        while parts and parts[-1] < _SCALES[piece]:
+            smaller.append(parts.pop())
+        parts.append(sum(smaller, Fraction()) * _SCALES[piece])
+    return _ratio(sum(parts, Fraction())) + " "
+
+
+def _symbol(found: re.Match[str]) -> str:
+    symbol = found[0]
+    if symbol not in _SYMBOLS and (glued := _GLUED_COMMAND.fullmatch(symbol)):
+        return _SYMBOLS[glued[1]] + glued[2]
+    if symbol in _SYMBOLS or symbol[0] in ("\\", TEXT_SPACE):
+        return _SYMBOLS.get(symbol, symbol)
+    if unicodedata.decomposition(symbol).startswith("<fraction>"):
+        return " " + unicodedata.normalize("NFKC", symbol).replace("⁄", "/")
+    return unicodedata.normalize("NFKC", symbol)
+
+
+def _script(mark: str) -> Callable[[re.Match[str]], str]:
+    return lambda found: f"{mark}{{{unicodedata.normalize('NFKC', found[0])}}}"
+
+
+_Rewrite = tuple[str, str | Callable[[re.Match[str]], str]]
+_MARKUP: list[_Rewrite] = [
+    (r"<<[^<>]*>>|</?[a-z]{2,}>|</?[biup]>|`|\\(?:left|right)\.", ""),
+    (r"####", " answer: "),
+    (r"(?a)(?<=[\w)}])(?:\*\*(?=[\w(-])| \*\* )", "^"),
+    (r"\*\*|__|#|[\"“”]|(?<!~)~(?!~)", " "),
+    (r"(?a)(?<![\w)}^])([*_])(?=\S)([^*_]{1,80})\1(?![\w(])", r"\2"),
+    (r"\\begin\{(?:[pb]matrix|matrix|array\}\{[lcr]+)\}((?:(?!\\begin)[\s\S])*?)\\end\{\w+\}", _matrix),
+    (r"(?:\{,\}|,\\!) ?(?=\d{3})|\\!", ""),
+    (r"\\mathbb ?\{?R\}?|(?i:all real numbers|all reals)", "ℝ"),
+    (r"\\(?:text|math|mbox|operatorname)[a-z]* ?\{ *(?=[A-Za-z가-힣])([^{}]*)\}", TEXT_SPACE + r"\1 "),
+    (r"\\(?:text|math|mbox)[a-z]* ?\{([^{}]*)\}", r"\1"),
+    (r"(\\[dt]?(?:frac|binom)) *(\d|[a-z]\b|\{[^{}]*\}) *(\d|[a-z]\b|(?=[{\\]))", r"\1{\2}\3 "),
+    (rf"{_START}(\d{{0,30}})\.(\d{{0,30}})\\(?:overline|bar) ?\{{?(\d{{1,30}})\}}?", _repeating),
+    (r"[⁰¹²³⁴-⁹⁺⁻ⁿ]+", _script("^")),
+    (r"[₀-₉]+", _script("_")),
+    (_SYMBOL.pattern, _symbol),
+    (r"\+/-", "±"),
+    (r"<=", "≤"),
+    (r">=", "≥"),
+    (r"(?<= )!=|(?<=[a-z])!=", "≠"),
+    (r"==|&=", "="),
+    (r"\^\s*(?:°|\{\s*°\s*\})", "°"),
+    (r"(?<=\d)(?:\^\{?)?\s?(?:st|nd|rd|th)\b ?(?:(?<=\D)\}(?!\}))?", " "),
+]
+_SPEECH: list[_Rewrite] = [
+    (r"(?i)\b(?:infinity|inf|oo)\b", "∞"),
+    (r"(?i)\bno (?:real )?solutions?\b|\bempty set\b|\{\s*\}", "∅"),
+    (r"(?<=[)\]}])\s*(?:U|u|union)\s*(?=[(\[{])", "∪"),
+    (r"(?<=\b[a-z]) in (?=[(\[{])", "∈"),
+    (r"\{\s*[a-z]\s*(?:∈\(-∞, ∞\)\s*)?[|:](?=[^|]*[<>≤≥≠])", "{"),
+    (r"\b[fghpqFP](?:\^\{-1\}|')?\(\w{1,9}\)\s*=", " ="),
+    (r"(?i)\bplus or minus\b", "±"),
+    (r"(?i)(?:\b(?:negative|minus)|마이너스)\s*(?=[\d.$]|frac|sqrt|∞)", "-"),
+    (r"(?i)\b(?:the )?square root of\b", " sqrt "),
+    (r"(?i)\b(?:the )?cube root of\b", " cbrt "),
+    (r"(?i)\btwice (?=\d)", "2*"),
+    (r"(?i)\bhalf of (?=\d)", "0.5*"),
+    (r"(?<=\d)\s+(?:x|times|multiplied by)\s+(?=\d)|(?<=\d)x(?=10\^)", "*"),
+    (r"(?<=\d)\s+plus\b", "+"),
+    (r"(?<=\d)\s+(?:divided by|over|out of)\s+(?=\d)", "/"),
+    (r"(?<=\d)\s+squared\b", "^2"),
+    (r"(?<=\d)\s+cubed\b", "^3"),
+    (r"(?<=\d)\s+factorial\b", "!"),
+    (r"(?<=\d)\s+and a half\b", " 1/2"),
+    (rf"(?<=\d)\s+({'|'.join(_PARTS)})s?\b", lambda found: f"/{_PARTS[found[1]]}"),
+    (rf"{_START}(\d+)분의 ?(\d+)", r"\2/\1"),
+    (r"\b(sin|cos|tan|cot|sec|csc)\s*(\()?(\d+)°(?(2)\))", r"\1(\3 pi/180)"),
+]
+_NUMBERS: list[_Rewrite] = [
+    (rf"{_START}\d{{1,3}}(?: \d{{3}})+(?![\d/])", lambda found: found[0].replace(" ", "")),
+    (rf"(?i){_START}(?:{_SHORT}(?:\s*{_SCALE}){{1,3}} ?){{1,6}}(?:(?<=[가-힣 ])\d{{1,4}}(?!\d))?", _scaled),
+    (
+        rf"{_START}(\d{{1,30}})(?: +(\d{{1,30}})/(\d{{1,30}})(?![\d.^])"
+        r"| *frac\{+(\d{1,30})\}+ ?(?:\{(\d{1,30})\}|(\d)))",
+        _mixed_number,
+    ),
+    (
+        rf"{_START}(\d+(?:\.\d+)?)\s*\*\s*10\^(?:[{{(]\s*([-+]?\d+)\s*[}})]|([-+]?\d+))(?![\d.^!])",
+        r"\1E\2\3",
+    ),
+]
+_WORDING, _ARITHMETIC = (
+    [(re.compile(pattern), plain) for pattern, plain in table] for table in (_MARKUP + _SPEECH, _NUMBERS)
+)
+
+
+def plain(text: str) -> str:
+    r"""`\dfrac{1}{2}\pi`, `½π` and the like, in the notation that the grammar reads."""
+    dollars = re.findall(r"\\?\$", text)
+    if dollars.count("$") % 2 == 0:  # Dollar signs in pairs fence a formula.
+        text = re.sub(r"(?<!\\)\$", " ", text)
+    text = text.replace(TEXT_SPACE, " ").replace("\\$", "$")
+    for pattern, replacement in _WORDING:
+        text = pattern.sub(replacement, text)
+    return text.strip()
+
+
+def join_numbers(text: str, thousands: str = "") -> str:
+    """Make one number of `1 000`, `3 million`, `2 1/2` or `4*10^6`. `thousands` is a further separator."""
+    if thousands:
+        grouped = rf"(?<![\d.])(?<!\d,)[1-9]\d{{0,2}}(?:{thousands}\d{{3}})++(?!,?\d)"
+        text = re.sub(grouped, lambda found: re.sub(r"\D", "", found[0]), text)
+    for pattern, replacement in _ARITHMETIC:
+        text = pattern.sub(replacement, text)
+    return text

@@ -1,0 +1,50 @@
+"""MathVerifier: extract, normalise, compare, and say why."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rlvr_kit.errors import InputError
+from rlvr_kit.verifiers.base import Verdict, Verifier
+from rlvr_kit.verifiers.extract import extract
+from rlvr_kit.verifiers.math.comparing import compare
+from rlvr_kit.verifiers.math.grammar import Rejected
+from rlvr_kit.verifiers.math.normalising import normalise, read_reference
+
+
+@dataclass(frozen=True, kw_only=True)
+class MathVerifier(Verifier):
+    """Scores 1 if the completion's final answer equals the reference, in whatever notation, and 0 if not."""
+
+    require_marker: bool = False
+    """Accept only an answer in <answer></answer> or \\boxed{}, never the last line."""
+    tolerance: float = 0.0
+    """The relative error allowed where the reference is not written as an integer."""
+
+    instruction = "Put the final answer in <answer></answer> tags."
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.tolerance, int | float) and 0 <= self.tolerance < 1):
+            raise InputError(f"The tolerance is a relative error from 0 up to 1, not {self.tolerance!r}.")
+
+    def __call__(self, completion: str, reference: Any) -> Verdict:
+        wanted = read_reference(reference)
+        if not isinstance(completion, str):
+            raise InputError(f"A completion is text, not {completion!r:.80}.")
+        answers, unmarked, negated = extract(completion)
+        if unmarked and self.require_marker:
+            return Verdict(0.0, None, "no_answer", "There is no <answer> tag or box, and one is required.")
+        if not answers:
+            return Verdict(0.0, None, "no_answer", "The tag, box or reply is empty or unclosed.", unmarked)
+        text = ", ".join(answers)
+        try:
+            if negated:
+                raise Rejected("negated", "It is denied, or given only as a bound.")
+            given = normalise(text, wanted)
+            text = given.text or text
+            if compare(given, wanted, self.tolerance):
+                return Verdict(1.0, text, "correct", "It equals the reference.", unmarked)
+        except Rejected as error:
+            return Verdict(
+                0.0, None if error.reason == "no_answer" else text, error.reason, str(error), unmarked
+            )
+        return Verdict(0.0, text, "mismatch", "It differs from the reference.", unmarked)
