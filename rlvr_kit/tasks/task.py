@@ -1,4 +1,4 @@
-"""A task, and a set of tasks with its held-out part."""
+"""A task, and a list of tasks that remembers its held-out split."""
 
 import hashlib
 import json
@@ -17,12 +17,18 @@ def fingerprint(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
+def prompt_text(prompt: Prompt) -> str:
+    return prompt if isinstance(prompt, str) else "\n\n".join(message["content"] for message in prompt)
+
+
 @dataclass(frozen=True)
 class Task:
     """A question, or a list of chat messages, and what the verifier grades its answers against."""
 
     prompt: Prompt
     reference: Any
+    kind: str = ""
+    """The generator's name, for a built-in task."""
 
     def __post_init__(self) -> None:
         is_chat = isinstance(self.prompt, list) and all(
@@ -42,9 +48,7 @@ class Task:
     @property
     def text(self) -> str:
         """The prompt as plain text."""
-        if isinstance(self.prompt, str):
-            return self.prompt
-        return "\n\n".join(message["content"] for message in self.prompt)
+        return prompt_text(self.prompt)
 
 
 class TaskSet(list[Task]):
@@ -54,3 +58,10 @@ class TaskSet(list[Task]):
         super().__init__(tasks)
         self.held_out = list(held_out)
         self.name = name
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = super().__getitem__(index)
+        return TaskSet(chosen, self.held_out, self.name) if isinstance(index, slice) else chosen
+
+    def __repr__(self) -> str:
+        return f"<TaskSet {self.name}: {len(self):,} tasks, {len(self.held_out):,} more held out>"

@@ -56,6 +56,9 @@ class Verifier(ABC):
             raise InputError(f"Got {len(completions)} completions for {len(references)} references.")
         return list(map(self, completions, references))
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
 
 VerifierLike = Verifier | Callable[[str, Any], bool | float | Verdict]
 
@@ -71,8 +74,14 @@ class FunctionVerifier(Verifier):
         if isinstance(result, Verdict):
             return result
         if not isinstance(result, SupportsFloat):
-            raise VerifierError(f"{self!r} returned {result!r}, not a bool, a score from 0 to 1 or a Verdict.")
+            raise VerifierError(
+                f"{self!r} returned {result!r}, not a bool, a score from 0 to 1 or a Verdict."
+            )
         return Verdict(float(result))
+
+    def check_reference(self, reference: Any) -> None:
+        # On an empty completion, a function may return before it looks at the reference.
+        self(str(reference), reference)
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)

@@ -1,0 +1,81 @@
+"""The files of a run folder, and how its append-only logs are written and read. See docs/run-format.md."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from rlvr_kit.errors import InputError
+
+FORMAT_VERSION = 1
+
+HEADER = "run.json"
+TASKS = "tasks.jsonl"
+ROLLOUTS = "rollouts.jsonl"
+STEPS = "steps.jsonl"
+EVALS = "evals.jsonl"
+ZEROS = "zeros.txt"
+MODEL = "model"
+CHECKPOINTS = "checkpoints"
+LOCK = ".lock"
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str, indent=indent)
+
+
+def append_text(path: Path, text: str) -> None:
+    """Return only when `text` is on the disk, so that files reach it in the order of the calls."""
+    with path.open("a", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def append_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    append_text(path, "".join(to_json(row) + "\n" for row in rows))
+
+
+def whole_lines(path: Path) -> memoryview:
+    """A log's bytes, less a last line that a crash or a live writer has left unfinished."""
+    content = path.read_bytes() if path.exists() else b""
+    return memoryview(content)[: content.rfind(b"\n") + 1]
+
+
+def read_log(path: Path) -> list[dict[str, Any]]:
+    """A log's rows, less those that a rewind entry supersedes."""
+    rows: list[dict[str, Any]] = []
+    for number, line in enumerate(bytes(whole_lines(path)).splitlines(), 1):
+        try:
+            row = json.loads(line)
+        except ValueError as error:
+            raise InputError(f"Line {number} of {path} is damaged: {error}") from None
+        if "rewind" in row:
+            rows = [earlier for earlier in rows if earlier["step"] <= row["rewind"]]
+        else:
+            rows.append(row)
+    return rows
+
+
+def write_header(folder: Path, header: dict[str, Any]) -> None:
+    draft = folder / f"{HEADER}.draft"
+    draft.unlink(missing_ok=True)
+    append_text(draft, to_json(header, indent=2) + "\n")
+    draft.replace(folder / HEADER)
+
+
+def read_header(folder: Path) -> dict[str, Any]:
+    path = folder / HEADER
+    if not path.is_file():
+        raise InputError(
+            f"{folder} is not a run: " + (f"it has no {HEADER}." if folder.is_dir() else "no such folder.")
+        )
+    try:
+        header: dict[str, Any] = json.loads(path.read_bytes())
+        newer = header["format"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or is not from rlvr-kit: {error!r}") from None
+    if newer:
+        raise InputError(f"{folder} is in run format {header['format']}. Upgrade rlvr-kit to open it.")
+    return header

@@ -1,0 +1,54 @@
+"""Turns a function that draws one problem into seeded, disjoint train and held-out splits."""
+
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+from rlvr_kit.errors import InputError
+from rlvr_kit.tasks import arithmetic
+from rlvr_kit.tasks.task import Task, TaskSet, fingerprint
+
+# (rng, difficulty) -> (key, prompt, reference). Problems with equal keys, such as a + b and b + a, count as one.
+Draw = Callable[[Random, int], tuple[Any, str, Any]]
+
+GENERATORS: dict[str, Draw] = {
+    "arithmetic": arithmetic.draw,
+}
+DIFFICULTIES = range(1, 6)
+USUAL_SIZE = 1024
+HELD_OUT_SIZE = 256
+# This many draws in a row without a new problem mean that there are few or none left.
+PATIENCE = 2000
+
+
+def generate(name: str, *, difficulty: int = 2, seed: int = 0, size: int | None = None) -> TaskSet:
+    """Generate `size` training tasks: by default 1,024, or as many as there are.
+
+    A problem's key alone decides its split, so no seed or difficulty trains on another's held-out tasks.
+    """
+    if difficulty not in DIFFICULTIES:
+        raise InputError(f"difficulty must be a whole number from 1 to 5, not {difficulty!r}.")
+    if size is not None and not (isinstance(size, int) and size > 0):
+        raise InputError(f"size must be a whole number, 1 or more, not {size!r}.")
+    train = _draw_split(name, difficulty, Random(f"train {seed}"), size or USUAL_SIZE, held_out=False)
+    if size and len(train) < size:
+        raise InputError(
+            f"{name} has only about {len(train):,} training tasks at difficulty {difficulty}. "
+            "Lower size or raise difficulty."
+        )
+    return TaskSet(
+        train, _draw_split(name, difficulty, Random("held out"), HELD_OUT_SIZE, held_out=True), name
+    )
+
+
+def _draw_split(name: str, difficulty: int, rng: Random, size: int, *, held_out: bool) -> list[Task]:
+    tasks: dict[int, Task] = {}
+    misses = 0
+    while len(tasks) < size and misses < PATIENCE:
+        key, prompt, reference = GENERATORS[name](rng, difficulty)
+        number = int(fingerprint(key), 16)
+        if (number % 5 == 0) == held_out and number not in tasks:
+            tasks[number], misses = Task(prompt, reference, kind=name), 0
+        else:
+            misses += 1
+    return list(tasks.values())

@@ -1,0 +1,36 @@
+"""Decides which tasks are held out from training. The training seed plays no part."""
+
+from rlvr_kit.errors import InputError
+from rlvr_kit.tasks.generators import HELD_OUT_SIZE
+from rlvr_kit.tasks.task import Task, TaskSet, fingerprint
+
+HELD_OUT_SHARE = 0.2
+
+
+def split_tasks(tasks: TaskSet, eval_tasks: list[Task] | None = None) -> tuple[list[Task], list[Task]]:
+    """Return (train, held out). Held out are `eval_tasks`, or the source's split, or a part of `tasks`."""
+    keys = [_prompt_key(task) for task in tasks]
+    trained = set(keys)
+    if eval_tasks is not None:
+        if overlap := [task for task in eval_tasks if _prompt_key(task) in trained]:
+            raise InputError(
+                f"eval_tasks overlap the training tasks in {len(overlap):,} of {len(eval_tasks):,} prompts, "
+                f"such as {overlap[0].text[:80]!r}. Remove them from one side."
+            )
+        return list(tasks), list(eval_tasks)
+    if unseen := {key: task for task in tasks.held_out if (key := _prompt_key(task)) not in trained}:
+        return list(tasks), [unseen[key] for key in sorted(unseen)[:HELD_OUT_SIZE]]
+    if len(trained) < 2:
+        raise InputError(
+            "There is only one distinct prompt, so none can be held out. "
+            "Add tasks, pass eval_tasks, or pass eval_tasks=[] to train without evaluation."
+        )
+    count = min(HELD_OUT_SIZE, max(1, round(HELD_OUT_SHARE * len(trained))))
+    by_key = dict(zip(keys, tasks, strict=True))
+    held_out = {key: by_key[key] for key in sorted(trained)[:count]}
+    train = [task for key, task in zip(keys, tasks, strict=True) if key not in held_out]
+    return train, list(held_out.values())
+
+
+def _prompt_key(task: Task) -> str:
+    return fingerprint(task.text.casefold().split())
