@@ -1,0 +1,264 @@
+"""`plot_run`: the dashboard of one run, or several runs overlaid, in plain matplotlib. See docs/figures.md."""
+
+import io
+from collections.abc import Iterable, Mapping
+from itertools import cycle, product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import matplotlib.figure
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from rlvr_kit.errors import InputError
+from rlvr_kit.runs.opening import RunLike, as_run, run_title
+from rlvr_kit.runs.run import Run
+
+# Okabe and Ito's colour-blind-safe palette, less black and yellow, which vanish on dark and on white.
+PALETTE = BLUE, ORANGE, GREEN, VERMILION, SKY, PURPLE = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#56B4E9",
+    "#CC79A7",
+)
+GREY = "#888888"
+STYLES = [{"color": colour, "linestyle": dash} for dash, colour in product(["-", "--", ":"], PALETTE)]
+PANEL_INCHES = (4.2, 3.4)
+MOST_REASONS = 4
+MOST_POINTS = 100
+"""A longer run is smoothed to about this many independent points."""
+
+
+class Curve(NamedTuple):
+    label: str
+    unit: str
+    colour: str
+    dash: str = "-"
+
+
+CURVES = {
+    "reward": Curve("reward", "mean reward", BLUE),
+    "accuracy": Curve("accuracy", "share of answers", ORANGE, "--"),
+    "all_zero": Curve("all 0", "share of groups", VERMILION),
+    "mixed": Curve("mixed", "share of groups", BLUE),
+    "all_one": Curve("all 1", "share of groups", GREEN, "--"),
+    "no_gradient": Curve("no gradient", "share of groups", GREY, ":"),
+    "length": Curve("length", "tokens", BLUE),
+    "truncated": Curve("truncated", "share of answers", VERMILION, "--"),
+    "entropy": Curve("entropy", "nats a token", BLUE),
+}
+# A panel's title, and its columns of `run.steps`.
+PANELS = {
+    "reward": ("Reward and accuracy", ["reward", "accuracy"]),
+    "groups": ("Groups", ["all_zero", "mixed", "all_one", "no_gradient"]),
+    "length": ("Answer length", ["length", "truncated"]),
+    "reasons": ("Why answers scored 0", []),
+    "entropy": ("Entropy", ["entropy"]),
+    "held_out": ("Held-out accuracy", []),
+}
+
+
+class Figure(matplotlib.figure.Figure):
+    """A figure that shows itself as a cell's result, without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        png = io.BytesIO()
+        self.savefig(png, format="png")
+        return png.getvalue()
+
+
+def plot_run(
+    runs: RunLike | Iterable[RunLike] | Mapping[str, RunLike | Iterable[RunLike]],
+    *more: RunLike,
+    panels: str | Iterable[str] | None = None,
+    smooth: int | None = None,
+) -> Figure:
+    """Draw a run, or overlay several: a list, or a dict from a name to a run or to its seeds.
+
+    `panels` chooses from reward, groups, length, reasons, entropy and held_out; by default, all that have
+    data. `smooth` averages over that many steps; by default only long runs are smoothed.
+    """
+    arms = _named(runs) + (_named(more) if more else [])
+    every = [run for _, seeds in arms for run in seeds]
+    if not every:
+        raise InputError("There is no run to plot.")
+    if smooth is None:
+        smooth = max(1, max(len(run.steps) for run in every) // MOST_POINTS)
+    if not (isinstance(smooth, int) and smooth >= 1):
+        raise InputError(f"smooth is a number of steps, 1 or more, not {smooth!r}.")
+    if panels is None:
+        panels = [panel for panel in PANELS if any(_has_data(run, panel) for run in every)]
+    panels = [panels] if isinstance(panels, str) else list(panels)
+    if not panels or set(panels) - PANELS.keys():
+        raise InputError(f"Choose panels from {', '.join(PANELS)}, not {panels!r}.")
+    figure = _overlay(arms, panels, smooth) if len(every) > 1 else _dashboard(every[0], panels, smooth)
+    if len(every) == 1:
+        figure.suptitle(run_title(every[0]), parse_math=False)
+    elif any("recorded" in run.settings for run in every):
+        recorded = sum("recorded" in run.settings for run in every)
+        figure.suptitle(f"{len(every)} runs, {recorded} of them recorded")
+    return figure
+
+
+def _named(runs: Any) -> list[tuple[str, list[Run]]]:
+    if isinstance(runs, Mapping):
+        return [(str(name), _listed(seeds)) for name, seeds in runs.items()]
+    opened = _listed(runs)
+    titles = [run_title(run) for run in opened]
+    return [
+        (f"{run.path.parent.name}/{title}" if titles.count(title) > 1 else title, [run])
+        for run, title in zip(opened, titles, strict=True)
+    ]
+
+
+def _listed(runs: Any) -> list[Run]:
+    several = isinstance(runs, Iterable) and not isinstance(runs, str | Path)
+    return [as_run(run) for run in (runs if several else [runs])]
+
+
+def _has_data(run: Run, panel: str) -> bool:
+    if panel == "held_out":
+        return not run.evals.empty
+    return panel != "entropy" or ("entropy" in run.steps and run.steps.entropy.notna().any())
+
+
+def _table(run: Run, panel: str) -> pd.DataFrame:
+    """A panel's curves, a column each, indexed by step."""
+    steps = run.steps.set_index("step")
+    if panel == "reasons":
+        rollouts = run.rollouts
+        zeros = rollouts.loc[rollouts.score == 0, ["step", "reason"]]
+        commonest = zeros.reason.value_counts().index[:MOST_REASONS]
+        reasons = zeros.reason.where(zeros.reason.isin(commonest), "other")
+        counts = zeros.groupby([zeros.step, reasons]).size().unstack(fill_value=0)
+        shares = counts.reindex(steps.index, fill_value=0).div(rollouts.step.value_counts(), axis=0)
+        return shares.add_prefix("reason_")
+    components = list(steps.filter(regex="^reward_")) if panel == "reward" else []
+    # A lone component is the reward itself.
+    return steps.reindex(columns=PANELS[panel][1] + (components if len(components) > 1 else []))
+
+
+def _curve(column: str) -> Curve:
+    if column in CURVES:
+        return CURVES[column]
+    kind, _, name = column.partition("_")
+    if kind == "reward":
+        return Curve(f"{name[:20]} part", "mean reward", "", ":")
+    return Curve(name[:24], "share of answers", "")
+
+
+def _dashboard(run: Run, panels: list[str], smooth: int) -> Figure:
+    figure, grid = _grid(len(panels))
+    for axes, panel in zip(grid, panels, strict=True):
+        if panel == "held_out":
+            lines = [
+                _draw_evals(axes, run, decoding, label=decoding, **style)
+                for decoding, style in zip(run.evals.decoding.unique(), STYLES, strict=False)
+            ]
+            _finish(axes, "share of tasks (95% interval)", [run], 1)
+        else:
+            lines, spare = [], cycle([GREEN, PURPLE, SKY, VERMILION, GREY])
+            table = _table(run, panel)
+            beside = axes.twinx() if panel == "length" else axes
+            for column in table:
+                label, _, colour, dash = _curve(column)
+                target = beside if column == "truncated" else axes
+                style = {"color": colour or next(spare), "linestyle": dash, "label": label}
+                lines.append(_draw(target, table[column], smooth, **style))
+            _finish(axes, _curve(next(iter(table), "reason_")).unit, [run], smooth)
+            if beside is not axes:
+                _label_y(beside, "share truncated")
+        # Above the axes, where it can hide no data.
+        axes.set_title(PANELS[panel][0], loc="left", fontweight="bold", y=1, pad=38)
+        _legend(axes, lines, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0, borderpad=0.2)
+    return figure
+
+
+def _overlay(arms: list[tuple[str, list[Run]]], panels: list[str], smooth: int) -> Figure:
+    """Colour now tells runs apart, so each curve of the dashboard gets axes of its own."""
+    styled = [
+        (run, style | {"label": name}) for (name, seeds), style in zip(arms, cycle(STYLES)) for run in seeds
+    ]
+    runs = [run for run, _ in styled]
+    tables = [pd.concat([_table(run, panel) for panel in panels], axis=1) for run in runs]
+    columns = list(pd.concat(tables).columns)
+    decodings = list(pd.concat([run.evals for run in runs]).decoding.unique()) if "held_out" in panels else []
+    if not columns + decodings:
+        raise InputError(f"These runs have no data for {', '.join(panels)}.")
+    figure, grid = _grid(len(columns + decodings), height=0.75)
+    for axes, column in zip(grid, columns + decodings, strict=True):
+        if column in decodings:
+            lines = [_draw_evals(axes, run, column, **style) for run, style in styled]
+            title, unit = f"Held out, {column}", "share of tasks (95% interval)"
+        else:
+            lines = [
+                _draw(
+                    axes, table.reindex(columns=[column], fill_value=_absent(column))[column], smooth, **style
+                )
+                for table, (_, style) in zip(tables, styled, strict=True)
+            ]
+            label, unit, *_ = _curve(column)
+            title = f"Scored 0: {label}" if column.startswith("reason_") else label[0].upper() + label[1:]
+        axes.set_title(title, loc="left", fontweight="bold", parse_math=False)
+        _finish(axes, unit, runs, 1 if column in decodings else smooth)
+    _legend(figure, list({line.get_label(): line for line in lines}.values()), loc="outside lower center")
+    return figure
+
+
+def _absent(column: str) -> float:
+    return 0.0 if column.startswith("reason_") else float("nan")
+
+
+def _grid(count: int, height: float = 1.0) -> tuple[Figure, list[Axes]]:
+    columns = 2 if count == 4 else min(count, 3)
+    rows = -(-count // columns)
+    size = (PANEL_INCHES[0] * columns, PANEL_INCHES[1] * height * rows + 0.4)
+    figure = Figure(figsize=size, dpi=90, layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def _draw(axes: Axes, values: pd.Series, smooth: int, **style: Any) -> Any:
+    values = values.astype(float).dropna().rolling(smooth, min_periods=1, center=True).mean()
+    marker = "o" if len(values) < 3 else None
+    return axes.plot(values.index.to_numpy(), values.to_numpy(), linewidth=2.2, marker=marker, **style)[0]
+
+
+def _draw_evals(axes: Axes, run: Run, decoding: str, **style: Any) -> Any:
+    evals = run.evals[run.evals.decoding == decoding]
+    step, accuracy, low, high = evals[["step", "accuracy", "low", "high"]].to_numpy(float).T
+    axes.vlines(step, low, high, color=style["color"], linewidth=6, alpha=0.4)
+    return axes.plot(step, accuracy, linewidth=2.2, marker="o", **style)[0]
+
+
+def _finish(axes: Axes, unit: str, runs: list[Run], smooth: int) -> None:
+    # Up to the planned last step, so that the axis of a live run stands still.
+    planned = [steps for run in runs if isinstance(steps := run.settings.get("steps"), int)]
+    last = max([1, *planned, *(step for run in runs for step in run.steps.step.tail(1))])
+    axes.set_xlim(-0.04 * last, 1.04 * last)
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+    axes.set_xlabel("step" if smooth == 1 else f"step (mean of {smooth})", fontsize="large")
+    axes.grid(axis="y", color=GREY, alpha=0.25)
+    _label_y(axes, unit)
+
+
+def _label_y(axes: Axes, unit: str) -> None:
+    axes.set_ylabel(unit, fontsize="large")
+    low, high = min(0, axes.dataLim.y0), max(1, axes.dataLim.y1)
+    axes.set_ylim(low - 0.04 * (high - low), high + 0.04 * (high - low))
+    axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+    if unit.startswith("share"):
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _legend(owner: Any, lines: list[Any], **placing: Any) -> None:
+    if lines:
+        columns = min(len(lines), 3) if isinstance(owner, Figure) else -(-len(lines) // 2)
+        legend = owner.legend(
+            lines, ["-"] * len(lines), ncols=columns, frameon=False, columnspacing=1, **placing
+        )
+        # Names come from users and verifiers: matplotlib would typeset $...$ and drop a leading underscore.
+        for text, line in zip(legend.get_texts(), lines, strict=True):
+            text.set(text=line.get_label(), parse_math=False)
