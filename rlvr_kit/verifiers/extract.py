@@ -22,25 +22,26 @@ CORRECTION = re.compile(
     re.I,
 )
 _DENIED_BEFORE = re.compile(
-    r"(?:(?:not|n't|never|\bnor|\bneither|\bthan|\bexcept|anything but|\\neq?|≠|(?<![^ a-z])!=|\bwrong answer(?: is)?)"
-    r"(?: (?:be|equals?|to|exactly|just|simply|really|quite|[a-z] ?=))*"
+    r"(?:(?:not|n't|\b(?:never|nor|neither|except|other than|anything but|wrong answer(?: is)?)"
+    r"|\\neq?|≠|(?<![^ a-z])!=)(?: (?:be|equals?|to|exactly|just|simply|really|quite|[a-z] ?=))*"
     r"|(?:not|n't) (?:think|believe|true|the case)\b[a-z' ]*)(?:[\s$*:]|\\[(\[])*$",
     re.I,
 )
 _DENIED_AFTER = re.compile(
-    r"(?:[\s$*,]|\\[)\]])*(?:(?:which )?(?:is|was|would be)(?: wrong| incorrect| false|(?: not|n't) "
-    r"(?:the (?:\w+ )?(?:answer|result|solution)|correct|right|it\b))|or (?:more|less|fewer)\b"
-    r"|[가-힣]{0,3} ?(?:아[니닙님닌녜](?!면)|이상|이하|미만|초과|보다))",
+    r"(?:[\s$*,]|\\[)\]])*(?:(?:which )?(?:is|was|would be)(?: wrong| incorrect| false|(?: not|n't)"
+    r"(?:[.!]|$| the (?:\w+ )?(?:answer|result|solution)| correct| right| it\b))"
+    r"|[가-힣]{0,3} ?아[니닙님닌녜](?!면))",
     re.I,
 )
 _THINK = re.compile(r"<(/?)think(?:ing)?>", re.I)
 # "<answer></answer> tags" quotes the instruction; it is not an answer.
 _MARK = r"<answer>\s?(?:\.\.\.)?\s?</answer> tag|</?answer>|\\(?:boxed|fbox) ?\{"
 _OUTSIDE_BOX, _INSIDE_BOX = re.compile(_MARK, re.I), re.compile(_MARK + r"|\\[\\{}]|[{}]", re.I)
-_WORD = re.compile(r"(?<![\\A-Za-z])(?!and\b)[A-Za-z]{2,}|[가-힣]{2,}")
-_OR = r"[\s$,]{1,4}or (?:maybe |perhaps |possibly )?[$]?"
-_RIVAL_BEFORE = re.compile(rf"(?:^|[a-z:] )[$]?(-?\d+){_OR}$")
-_RIVAL_AFTER = re.compile(rf"{_OR}(-?\d+)[$]?(?:[.,]?$|[.,]\s|\n| or )")
+_WORD = re.compile(r"(?<![\\A-Za-z])(?!and\b|or\b)[A-Za-z]{2,}|[가-힣]{2,}")
+_SIMPLE = r"-?\d+(?:[./]\d+)?|[A-H]"
+_OR = r"[\s$,(]{1,4}(?:or|또는) (?:maybe |perhaps |possibly )?[$]?"
+_RIVAL_BEFORE = re.compile(rf"(?:^|[a-z:] |>|\n)[$]?({_SIMPLE}){_OR}$")
+_RIVAL_AFTER = re.compile(rf"{_OR}({_SIMPLE})[$]?(?:[.,]?(?:$|\n)|[.,] |[)<]| or )")
 _CLOSING_LINES = ("$$", "\\]", "```")
 
 
@@ -77,7 +78,8 @@ def extract(completion: str) -> Extraction:
     start = marks[first].start
     before, after = text[max(0, start - NEARBY) : start], text[last.end : last.end + NEARBY]
     answers = [text[mark.content].strip() for mark in marks[first:]]
-    answers += [rival[1] for rival in (_RIVAL_BEFORE.search(before), _RIVAL_AFTER.match(after)) if rival]
+    if re.fullmatch(_SIMPLE, answers[-1]):  # An exact form may be followed by its rounded value.
+        answers += [rival[1] for rival in (_RIVAL_BEFORE.search(before), _RIVAL_AFTER.match(after)) if rival]
     return Extraction(tuple(dict.fromkeys(filter(None, answers))), negated=is_denied(before, after))
 
 
@@ -102,7 +104,7 @@ def last_line(text: str) -> str:
 
 
 def is_denied(before: str, after: str) -> bool:
-    """Whether the words around an answer deny it ("not 21") or make it a mere bound ("more than 21")."""
+    """Whether the words around an answer deny it, as in "not 21" or "21 is wrong"."""
     return bool(_DENIED_BEFORE.search(before[-NEARBY:]) or _DENIED_AFTER.match(after[:NEARBY]))
 
 

@@ -6,13 +6,14 @@ from fractions import Fraction
 
 from rlvr_kit.verifiers.math import units
 from rlvr_kit.verifiers.math.evaluate import POSITIVE_SAMPLES, Calculator, Value, close, inexact, variables
-from rlvr_kit.verifiers.math.grammar import Node, Rejected, number
+from rlvr_kit.verifiers.math.grammar import Node, number
 from rlvr_kit.verifiers.math.normalising import COLLECTIONS, Answer
+from rlvr_kit.verifiers.math.rejection import Rejected
 
 ROUNDED_DIGITS = 6
 """The fewest significant digits at which a decimal may stand for an irrational or repeating value."""
 
-_NOT_SCALAR = (*COLLECTIONS, "relation", "words", "choice")
+_NOT_SCALAR = (*COLLECTIONS, "relation", "words")
 _INFINITY = Node("infinity")
 _MINUS_INFINITY = Node("negative", (_INFINITY,))
 _FLIP = str.maketrans("<>≤≥", "><≥≤")
@@ -23,21 +24,22 @@ def compare(answer: Answer, reference: Answer, tolerance: float = 0) -> bool:
     if answer == reference:
         return True
     given, wanted = answer.tree, reference.tree
-    in_base = any(unit.startswith("base") for unit in answer.units - reference.units)
+    only_given, only_wanted = {*answer.units} - {*reference.units}, {*reference.units} - {*answer.units}
+    in_base = any(unit.startswith("base") for unit in only_given)
     if in_base or not units.compatible(answer.units, reference.units):
-        stated, expected = (" ".join(sorted(side.units)) or "base 10" for side in (answer, reference))
+        stated, expected = (" ".join(side.units) or "base 10" for side in (answer, reference))
         raise Rejected("wrong_unit", f"It is in {stated}, but the reference is in {expected}.")
     comparison = _Comparison(tolerance)
-    if _is_plain(result := _result(wanted)):
-        _refuse_non_answers(answer, result)
+    if _is_plain(_result(wanted)):
+        _refuse_non_answers(given)
     if comparison.same(given, wanted):
         return True
-    if "%" in answer.units - reference.units and comparison.same(_hundredth(given), wanted):
+    if "%" in only_given and comparison.same(_hundredth(given), wanted):
         return True
-    if "%" in reference.units - answer.units and comparison.same(given, _hundredth(wanted)):
+    if "%" in only_wanted and comparison.same(given, _hundredth(wanted)):
         return True
     if given.kind == "list" and wanted.kind not in _NOT_SCALAR:
-        raise Rejected("hedged", "It offers different answers side by side.")
+        raise Rejected("hedged")
     return False
 
 
@@ -57,12 +59,12 @@ def _is_plain(node: Node) -> bool:
     )
 
 
-def _refuse_non_answers(answer: Answer, wanted: Node) -> None:
-    for item in answer.tree.parts if answer.tree.kind == "list" else [answer.tree]:
+def _refuse_non_answers(given: Node) -> None:
+    for item in given.parts if given.kind == "list" else [given]:
         if item.kind == "relation" and item.text.endswith("≠"):
-            raise Rejected("negated", "It says what the answer is not.")
+            raise Rejected("negated")
         if _is_undone(_result(item)):
-            raise Rejected("unevaluated", "It leaves arithmetic undone.")
+            raise Rejected("unevaluated")
 
 
 def _is_undone(node: Node) -> bool:
@@ -96,6 +98,8 @@ def _result(node: Node) -> Node:
         return node
     if not _is_label(first) and len(sides) == 2 and variables(node):
         return node
+    if _is_plain(first) and _is_undone(last) and len(sides) == 2:  # 47 = 7 + 40
+        return first
     exact = sides[-2]
     return exact if node.text[-1] == "≈" and not (_is_label(exact) or _is_undone(exact)) else last
 
@@ -120,13 +124,11 @@ def _rounds_to(value: Value, decimal: Decimal | None, endless: bool = False) -> 
     _, digits, exponent = decimal.as_tuple()
     if not ROUNDED_DIGITS <= len(digits) <= 200 or exponent == 0:
         return False
-    if (
-        isinstance(value, Fraction)
-        and not endless
-        and pow(10, value.denominator.bit_length(), value.denominator) == 0
-    ):
+    if abs(inexact(value) - inexact(Fraction(decimal))) > inexact(Fraction(10) ** int(exponent) / 2):
         return False
-    return abs(inexact(value) - inexact(Fraction(decimal))) <= inexact(Fraction(10) ** int(exponent) / 2)
+    if endless or not isinstance(value, Fraction):
+        return True
+    return 10 ** value.denominator.bit_length() % value.denominator != 0
 
 
 def _intervals(node: Node) -> list[Node] | None:
@@ -163,6 +165,27 @@ def _intervals(node: Node) -> list[Node] | None:
     return [Node("tuple", (sides[0], sides[2]), brackets)] if brackets and variables(sides[1]) else None
 
 
+def _gap(equation: Node) -> Node:
+    left, right = equation.parts
+    return Node("sum", (left, Node("negative", (right,))))
+
+
+def _substitute(node: Node, name: Node, value: Node) -> Node:
+    return (
+        value if node == name else node._replace(parts=tuple(_substitute(p, name, value) for p in node.parts))
+    )
+
+
+def _coordinates(node: Node, bare: bool) -> Sequence[Node]:
+    """The items in order, if order matters: in `(1, 2)`, in `y = 2, x = 1`, and if `bare` in `1, 2`."""
+    if node.kind == "tuple":
+        return node.parts if node.text == "()" else ()
+    named = {label.text.split("_")[0]: part for part in node.parts if (label := _label(part))}
+    if len(named) == len(node.parts) and not node.text:
+        return [named[name] for name in sorted(named)]
+    return node.parts if bare and not (named or node.text or node.parts[0].kind == "tuple") else ()
+
+
 class _Comparison:
     def __init__(self, tolerance: float) -> None:
         self.tolerance = tolerance
@@ -173,13 +196,17 @@ class _Comparison:
             return True
         self.calculator.spend(2)
         if given.kind == wanted.kind == "relation":
-            if self._same_relation(given, wanted):
+            if (
+                self._same_relation(given, wanted)
+                or self._solves(given, wanted)
+                or self._solves(wanted, given)
+            ):
                 return True
             if _label(given) and _label(wanted) and _label(given) != _label(wanted):
                 return False
         given, wanted = _result(given), _result(wanted)
         kinds = {given.kind, wanted.kind}
-        if kinds & {"words", "choice"}:
+        if "words" in kinds:
             return given == wanted
         if "matrix" in kinds:
             return self._same_matrix(given, wanted)
@@ -190,8 +217,10 @@ class _Comparison:
         if kinds == {"tuple"}:
             lists = given.text in ("()", "[]") and wanted.text in ("()", "[]") and len(wanted.parts) > 2
             return (given.text == wanted.text or lists) and self._same_order(given.parts, wanted.parts)
-        if kinds == {"tuple", "list"} and self._are_coordinates(given, wanted):
-            return self._same_order(given.parts, wanted.parts)
+        if "list" in kinds and kinds <= {"list", "tuple"}:
+            first, second = _coordinates(given, bare=True), _coordinates(wanted, bare=False)
+            if first and second and not (_label(given.parts[0]) and _label(wanted.parts[0])):
+                return self._same_order(first, second)
         if kinds & {"list", "set"}:
             given_items, wanted_items = (
                 n.parts if n.kind in ("list", "set") else [n] for n in (given, wanted)
@@ -205,15 +234,6 @@ class _Comparison:
     def _lists_bounds(*nodes: Node) -> bool:
         return any(n.kind == "list" and _result(n.parts[0]).kind == "relation" for n in nodes)
 
-    @staticmethod
-    def _are_coordinates(given: Node, wanted: Node) -> bool:
-        """Whether a list stands for a tuple: `x = 1, y = 2` does, and so does a bare answer `1, 2`."""
-        listed, ordered = (given, wanted) if given.kind == "list" else (wanted, given)
-        labels = [label.text for part in listed.parts if (label := _label(part))]
-        named = len(labels) == len(listed.parts) and labels == sorted(set(labels))
-        bare = listed is given and not labels and all(part.kind != "tuple" for part in listed.parts)
-        return ordered.text == "()" and not listed.text and (named or bare)
-
     def _same_order(self, given: Sequence[Node], wanted: Sequence[Node]) -> bool:
         return len(given) == len(wanted) and all(map(self.same, given, wanted))
 
@@ -221,7 +241,7 @@ class _Comparison:
         """Order never matters. Repeats matter only where the reference has them."""
         unmatched = list(given)
         for item in wanted:
-            twin = next((other for other in unmatched if self.same(other, item)), None)
+            twin = item if item in unmatched else next((x for x in unmatched if self.same(x, item)), None)
             if twin is None:
                 return False
             unmatched.remove(twin)
@@ -246,16 +266,30 @@ class _Comparison:
             return self._same_order(given.parts, wanted.parts) and given.text == wanted.text
         if not variables(wanted) or not variables(given):
             return False
-        first, second = (
-            self.calculator.values(Node("sum", (left, Node("negative", (right,)))))
-            for left, right in (given.parts, wanted.parts)
-        )
+        first, second = self.calculator.values(_gap(given)), self.calculator.values(_gap(wanted))
         pairs = [(a, b) for a, b in zip(first, second, strict=True) if None not in (a, b) and (a or b)]
         if len(pairs) < 2 or not all(a and b for a, b in pairs):
             return False
         factors = [inexact(a) / inexact(b) for a, b in pairs]
         sign = given.text if factors[0].real > 0 else given.text.translate(_FLIP)
         return sign == wanted.text and all(close(factor, factors[0]) for factor in factors)
+
+    def _solves(self, solved: Node, equation: Node) -> bool:
+        """Whether `solved`, such as y = 1/x, is the one solution of an `equation` linear in its name."""
+        name, value = solved.parts[:2]
+        simple = not any(side.kind in _NOT_SCALAR for side in solved.parts + equation.parts)
+        if not (simple and solved.text == equation.text == "=" and name.kind == "name"):
+            return False
+        if not variables(value) or variables(equation) != variables(solved):
+            return False
+        shifted = [Node("sum", (value, number(shift))) for shift in "012"]
+        on, near, far = (_gap(_substitute(equation, name, point)) for point in shifted)
+        twice_near, zero = Node("product", (number("2"), near)), number("0")
+        return (
+            self._same_value(on, zero)
+            and self._same_value(far, twice_near)
+            and not self._same_value(near, zero)
+        )
 
     def _same_value(self, given: Node, wanted: Node) -> bool:
         given_decimal, wanted_decimal = _literal(given), _literal(wanted)

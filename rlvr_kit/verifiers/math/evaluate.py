@@ -4,16 +4,17 @@ Variables take fixed sample values. Work is counted, never timed, so the result 
 """
 
 import math
+import random
 import threading
-import zlib
 from decimal import Decimal
 from fractions import Fraction
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import mpmath
 
-from rlvr_kit.verifiers.math.grammar import Node, Rejected
+from rlvr_kit.verifiers.math.grammar import Node
+from rlvr_kit.verifiers.math.rejection import Rejected
 
 Value = Any
 """A Fraction if exact; otherwise an mpmath real or complex number."""
@@ -49,6 +50,12 @@ def _require(condition: object) -> None:
         raise _OutOfRange
 
 
+@lru_cache(maxsize=1024)
+def _sample_value(name: str, sample: int) -> Fraction:
+    least, denominator = _SAMPLES[sample]
+    return Fraction(least + int(random.Random(f"{name} {sample}").random() * 53), denominator)
+
+
 def inexact(value: Value) -> Value:
     return _MP.mpf(value.numerator) / value.denominator if isinstance(value, Fraction) else value
 
@@ -79,7 +86,7 @@ class Calculator:
     def spend(self, work: int) -> None:
         self._work += work
         if self._work > MAX_WORK:
-            raise Rejected("too_complex", "It takes too much work to evaluate.")
+            raise Rejected("too_complex")
 
     def values(self, node: Node) -> list[Value]:
         """The value at each sample, or None where there is none. A constant has a single value."""
@@ -93,9 +100,7 @@ class Calculator:
                         values.append(None)
                         too_large |= isinstance(error, _OutOfRange)
             if all(value is None for value in values):
-                if too_large:
-                    raise Rejected("too_complex", "It holds a number too large or too small to evaluate.")
-                raise Rejected("unreadable", "It has no value.")
+                raise Rejected("too_complex") if too_large else Rejected("unreadable", "It has no value.")
             self._known[node] = values
         return self._known[node]
 
@@ -109,8 +114,7 @@ class Calculator:
             case "name", _ if node.text in CONSTANTS:
                 return {"pi": _MP.pi, "e": _MP.e, "i": _MP.j}[node.text] * 1
             case "name", _:
-                least, denominator = _SAMPLES[sample]
-                return Fraction(least + zlib.adler32(node.text.encode()) * (sample + 2) % 53, denominator)
+                return _sample_value(node.text, sample)
             case "infinity", _:
                 return _MP.inf
             case "negative", [value]:

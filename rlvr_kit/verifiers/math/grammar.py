@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from lark import Lark, LarkError, Transformer
 
 from rlvr_kit.verifiers.math.notation import FUNCTIONS, GREEK
+from rlvr_kit.verifiers.math.rejection import Rejected
 
 MAX_DEPTH = 40
 
@@ -47,14 +48,6 @@ OPEN: /[(\[]/
 CLOSE: /[)\]]/
 %ignore " "
 """
-
-
-class Rejected(Exception):
-    """An answer that is wrong whatever the reference's value, with the verdict's reason and detail."""
-
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
 
 
 class Node(NamedTuple):
@@ -159,7 +152,7 @@ def parse(tokens: list[str]) -> Node:
     try:
         tree: Any = _PARSER.parse(" ".join(_disambiguated(tokens)).replace("sqrt [", "root"))
     except LarkError:
-        raise Rejected("unreadable", "It is not a complete formula in a notation that is known.") from None
+        raise Rejected("unreadable") from None
     _check_depth(tree)
     return tree
 
@@ -169,7 +162,7 @@ def _check_depth(tree: Node) -> None:
     for _ in range(MAX_DEPTH):
         level = [part for node in level for part in node.parts]
     if level:
-        raise Rejected("too_complex", f"It is nested more than {MAX_DEPTH} deep.")
+        raise Rejected("too_complex")
 
 
 def _disambiguated(tokens: list[str]) -> Iterator[str]:
@@ -177,7 +170,7 @@ def _disambiguated(tokens: list[str]) -> Iterator[str]:
     open_bars, previous, earlier = 0, "(", ""
     for token in tokens:
         if token[-1].isdigit() and previous[-1].isdigit() and earlier not in ("^", "_"):
-            raise Rejected("hedged", "It puts numbers side by side.")
+            raise Rejected("hedged")
         if token == "|":
             closes = open_bars and (previous[-1].isalnum() or previous in ")]}!")
             token, open_bars = (")", open_bars - 1) if closes else ("abs (", open_bars + 1)

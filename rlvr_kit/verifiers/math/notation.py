@@ -5,8 +5,22 @@ import unicodedata
 from collections.abc import Callable
 from fractions import Fraction
 
-FUNCTIONS = "arcsin arccos arctan asin acos atan sinh cosh tanh sin cos tan cot sec csc exp ln log".split()
-GREEK = "alpha beta gamma delta epsilon theta lambda mu rho sigma tau phi omega".split()
+FUNCTIONS = ["sinh", "cosh", "tanh", "sin", "cos", "tan", "cot", "sec", "csc", "exp", "ln", "log"]
+FUNCTIONS += ["arcsin", "arccos", "arctan", "asin", "acos", "atan"]
+GREEK = [
+    "alpha",
+    "beta",
+    "gamma",
+    "delta",
+    "epsilon",
+    "theta",
+    "lambda",
+    "mu",
+    "rho",
+    "sigma",
+    "phi",
+    "omega",
+]
 NAMES = [*FUNCTIONS, *GREEK, "pi", "sqrt", "cbrt", "frac", "binom", "abs", "floor", "ceil", "matrix"]
 TEXT_SPACE = "\N{NO-BREAK SPACE}"
 """Stands where \\text began, so that a lone letter after it is a unit rather than a variable."""
@@ -31,6 +45,8 @@ _SPELLINGS = {
     "∅": r"\emptyset \varnothing",
     "°": r"\circ \degree º ∘",
     "%": r"\%",
+    "Ω": r"\Omega",
+    "...": r"\dots \ldots \cdots",
     "€": r"\euro",
     "£": r"\pounds",
     "'": "’",
@@ -60,8 +76,9 @@ _SYMBOLS = (
 _SYMBOL = re.compile(r"\\[A-Za-z]+|\\.|[^\0-\x7f]")
 _GLUED_COMMAND = re.compile(rf"(\\(?:{'|'.join(FUNCTIONS)}|pi|cdot|times))([a-z])")
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
-_SCALES |= {"trillion": 10**12, "십": 10, "백": 100, "천": 10**3, "만": 10**4, "억": 10**8, "조": 10**12}
-_SCALE = rf"(?:{'|'.join(_SCALES)})(?![큼각])s?"
+_SCALES |= {"trillion": 10**12, "quadrillion": 10**15, "lakh": 10**5, "crore": 10**7, "grand": 10**3}
+_SCALES |= {"십": 10, "백": 100, "천": 10**3, "만": 10**4, "억": 10**8, "조": 10**12}
+_SCALE = rf"(?:{'|'.join(_SCALES)})s?(?![큼각a-z])"
 _PARTS = {"halves": 2, "third": 3, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8, "tenth": 10}
 _PARTS |= {"hundredth": 100, "thousandth": 1000}
 _START = r"(?<![\d.^_/])"
@@ -121,8 +138,12 @@ _Rewrite = tuple[str, str | Callable[[re.Match[str]], str]]
 _MARKUP: list[_Rewrite] = [
     (r"<<[^<>]*>>|</?[a-z]{2,}>|</?[biup]>|`|\\(?:left|right)\.", ""),
     (r"####", " answer: "),
+    (r"^> (?=[A-Za-z*]{2})|\\(?:text)?color\{\w+\}", ""),
+    (r"(?:^|(?<=\{))([^{}]*)\\over\b([^{}]*)", r"\\frac{\1}{\2}"),
+    (r"(?:^|(?<=\{))([^{}]*)\\choose\b([^{}]*)", r"\\binom{\1}{\2}"),
+    (r"(?:m?\\angle ?\w{1,3}|\\overline\{[A-Z]{2}\}|\b[A-Z]{2,3}) ?=(?! ?[A-Za-z])", " ="),
     (r"(?a)(?<=[\w)}])(?:\*\*(?=[\w(-])| \*\* )", "^"),
-    (r"\*\*|__|#|[\"“”]|(?<!~)~(?!~)", " "),
+    (r"\*\*|__|[#\t\"“”]|(?<!~)~(?!~)", " "),
     (r"(?a)(?<![\w)}^])([*_])(?=\S)([^*_]{1,80})\1(?![\w(])", r"\2"),
     (r"\\begin\{(?:[pb]matrix|matrix|array\}\{[lcr]+)\}((?:(?!\\begin)[\s\S])*?)\\end\{\w+\}", _matrix),
     (r"(?:\{,\}|,\\!) ?(?=\d{3})|\\!", ""),
@@ -134,13 +155,18 @@ _MARKUP: list[_Rewrite] = [
     (r"[⁰¹²³⁴-⁹⁺⁻ⁿ]+", _script("^")),
     (r"[₀-₉]+", _script("_")),
     (_SYMBOL.pattern, _symbol),
+    (rf"{_START}(\d{{0,30}})\.(\d{{0,3}}?)(\d{{1,6}}?)\3+ ?\.\.\.", _repeating),
+    (r"<([-\d][\d\s.,+*/=-]*)>(?!\s*\w)", r"(\1)"),
+    (r"\(-∞, ∞\)\s*(?:\\setminus|-)\s*\{([^{},]*)\}", r"x ≠ \1"),
+    (r"(?<=\d) : (?=\d)", ":"),
     (r"\+/-", "±"),
     (r"<=", "≤"),
     (r">=", "≥"),
     (r"(?<= )!=|(?<=[a-z])!=", "≠"),
     (r"==|&=", "="),
     (r"\^\s*(?:°|\{\s*°\s*\})", "°"),
-    (r"(?<=\d)(?:\^\{?)?\s?(?:st|nd|rd|th)\b ?(?:(?<=\D)\}(?!\}))?", " "),
+    (r"(?:°|\bdegrees?)\s*([CF])\b", r"°\1"),
+    (r"(?<=\d)(?:\^\{\s*(?:st|nd|rd|th)\s*\}|\^?\s?(?:st|nd|rd|th)\b)", " "),
 ]
 _SPEECH: list[_Rewrite] = [
     (r"(?i)\b(?:infinity|inf|oo)\b", "∞"),
@@ -188,7 +214,7 @@ def plain(text: str) -> str:
     r"""`\dfrac{1}{2}\pi`, `½π` and the like, in the notation that the grammar reads."""
     dollars = re.findall(r"\\?\$", text)
     if dollars.count("$") % 2 == 0:  # Dollar signs in pairs fence a formula.
-        text = re.sub(r"(?<!\\)\$", " ", text)
+        text = re.sub(r"(?<!\\)\$", "\t", text)
     text = text.replace(TEXT_SPACE, " ").replace("\\$", "$")
     for pattern, replacement in _WORDING:
         text = pattern.sub(replacement, text)

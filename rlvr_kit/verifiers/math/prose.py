@@ -4,24 +4,23 @@ import re
 from dataclasses import dataclass, field
 from string import ascii_lowercase
 
-from rlvr_kit.verifiers.extract import CORRECTION, HEDGE, is_denied
-from rlvr_kit.verifiers.math import units
+from rlvr_kit.verifiers.extract import CORRECTION, HEDGE, NEARBY, is_denied
 from rlvr_kit.verifiers.math.notation import FUNCTIONS, NAMES, TEXT_SPACE
+from rlvr_kit.verifiers.math.rejection import Rejected
+from rlvr_kit.verifiers.math.units import UNIT, Units, canonical
 
 _TOKEN = re.compile(
     r"(?P<number>(?:\d+(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d+)?)"
     r"|(?P<letters>[A-Za-z]+(?:'[a-z]+|(?<=[a-z]{3})-[a-z]{3,})?)"
-    r"|(?P<prose>[가-힣]+|[.?。']|(?<!\d):(?! ?\d+:)|:(?! ?\d)|(?<![\w)}!])!)|\\[A-Za-z]+|\S"
+    r"|(?P<prose>[가-힣]+|[.?。']|(?<!\d):|:(?!\d)|(?<![\w)}!])!)|\\[A-Za-z]+|\S"
 )
 _NAME = re.compile("|".join([*NAMES, "[A-Za-z]"]))
-_SHORT_WORDS = frozenset(
-    "am an as at be by do go he hi if in is it me my no of oh ok on or so to up us we".split()
-)
+_SHORT_WORD = re.compile("a[mnst]|b[ey]|[dgnst]o|h[ei]|i[fnst]|m[ey]|o[fhknr]|u[ps]|we", re.I)
 _OPERATORS = frozenset("+-*/^_=<>≤≥≠≈±")
 _NAMED_ANSWER = re.compile(r"(?:\banswer(?: is| would be| will be)?|답[은:]?|^A:)[\s:=$]*$", re.I)
 COPULA = re.compile(r"\b(?:is|are|was|were|be|equals?(?: to)?|gets?|gives|makes|it's)\b|[:=]|[은는] ", re.I)
 _ASSERTS = re.compile(rf"(?:{COPULA.pattern})(?:[\s$]|about|approximately|exactly)*$", re.I)
-_CONCLUDES = re.compile(r"\b(?:so|therefore|thus|hence)\b|따라서|그러므로", re.I)
+CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence)\b|따라서|그러므로", re.I)
 _GIVES_REASON = re.compile(r"\b(?:because|since|when|where)\b|^\s*is the\b", re.I)
 _QUALIFIES = re.compile(r"\b(?:for|in|of|after|per|from|on|at|with|over|by)\b[^.,;]*$", re.I)
 _QUESTION = re.compile(
@@ -29,6 +28,9 @@ _QUESTION = re.compile(
     r"\b(?:[^.=:?]|\.\d){0,300}+(?:\.|$)",
     re.I,
 )
+_BOUND_BEFORE = re.compile(r"(?:\bthan|(?:^|answer is )(?:at least|at most|up to|over|under))[\s$]*$", re.I)
+_BOUND_AFTER = re.compile(r"\s*(?:or (?:more|less|fewer)\b|[가-힣]{0,2} ?(?:이상|이하|미만|초과|보다))")
+_FALSE_CHAIN = re.compile(r"(?:^|= ?)(\d+) ?= ?(?!\1\b)\d+ ?(?:=|$)")
 _CUT_OFF = re.compile(r"\b(?:an|the|of|for|to|and|or|is|by|with|but)\s*$")
 
 
@@ -41,7 +43,7 @@ class Formula:
     text: str = ""
     after: str = ""
     tokens: list[str] = field(default_factory=list)
-    units: frozenset[str] = frozenset()
+    units: Units = ()
 
     @property
     def weight(self) -> int:
@@ -51,10 +53,6 @@ class Formula:
         return int(
             bool("=" in self.tokens or _ASSERTS.search(self.before) or self.after.startswith(" is the"))
         )
-
-    @property
-    def denied(self) -> bool:
-        return is_denied(self.before, self.after)
 
 
 def without_questions(text: str) -> str:
@@ -69,7 +67,7 @@ def find_formulas(text: str, variables: frozenset[str] | None) -> list[Formula]:
     while found := _TOKEN.search(text, position):
         token, start, position = found[0], found.start(), found.end()
         if not found["number"] and (unit := _unit_at(text, start, current.tokens, variables)):
-            current.units |= units.canonical(unit[0])
+            current.units += canonical(unit[0])
             position = unit.end()
             if current.tokens:
                 current.text, words_from = current.text + text[words_from:position], position
@@ -88,7 +86,7 @@ def find_formulas(text: str, variables: frozenset[str] | None) -> list[Formula]:
             current.before, words_from = text[words_from:start], start
             formulas.append(current)
         if token == "=":
-            current.units = frozenset()  # In "120 min = 2 h" only the last side counts.
+            current.units = ()  # In "120 min = 2 h" only the last side counts.
         depth += (token in "([{") - (token in ")]}")
         current.tokens += tokens
         current.text, words_from = current.text + text[words_from:position], position
@@ -96,14 +94,30 @@ def find_formulas(text: str, variables: frozenset[str] | None) -> list[Formula]:
 
 
 def offered(formulas: list[Formula]) -> list[Formula]:
-    """The formulas given as the answer: one, or several side by side. Working and reasons are left out."""
-    if formulas and _CUT_OFF.search(formulas[-1].after):
-        return []
+    """The formulas given as the answer: one, or several side by side. Raises Rejected if none stands."""
+    if not formulas or _CUT_OFF.search(formulas[-1].after):
+        raise Rejected("no_answer")
+    formulas = _without_working(formulas)
+    for formula in formulas:
+        before, after = formula.before[-NEARBY:], formula.after
+        if is_denied(before, after) or _BOUND_BEFORE.search(before) or _BOUND_AFTER.match(after):
+            raise Rejected("negated")
+        continues_words = before[-2:].strip().isalpha() and not (
+            _ASSERTS.search(before) or HEDGE.search(before)
+        )
+        if continues_words and formula.text[:2] in ("+ ", "- "):  # "John's age + 10"
+            raise Rejected("unreadable")
+        if not continues_words and _FALSE_CHAIN.search(formula.text):  # "11 = 12", but not "day 3 = 15"
+            raise Rejected("hedged")
+    return formulas
+
+
+def _without_working(formulas: list[Formula]) -> list[Formula]:
     formulas = _from_last(CORRECTION, formulas)
     formulas = formulas[:1] + [f for f in formulas[1:] if f.before.strip(" ,(") not in ("not", "and not")]
     if len(formulas) < 2:
         return formulas
-    contenders = [f for f in formulas if f.weight == 2] or _from_last(_CONCLUDES, formulas)
+    contenders = [f for f in formulas if f.weight == 2] or _from_last(CONCLUSION, formulas)
     best = max(contenders, key=lambda formula: formula.weight)
     first = at = next(i for i, formula in enumerate(formulas) if formula is best)
     while first and (HEDGE.search(gap := formulas[first].before) or gap.strip() in (",", ";")):
@@ -124,12 +138,12 @@ def _from_last(cue: re.Pattern[str], formulas: list[Formula]) -> list[Formula]:
 def _unit_at(
     text: str, start: int, tokens: list[str], variables: frozenset[str] | None
 ) -> re.Match[str] | None:
-    unit = units.UNIT.match(text, start)
+    unit = UNIT.match(text, start)
     if not unit or not text[start].isalpha():
         return unit
     if not tokens or tokens[-1] in _OPERATORS or tokens[-1] in (*FUNCTIONS, "(", "{", ","):
         return None
-    letters = re.findall("[A-Za-z가-힣]+", unit[0])
+    letters = re.findall(r"[^\W\d]+", unit[0])
     if len(letters[0]) > 1 or not letters[0].isascii():
         return None if variables and set(letters[0]) <= variables else unit
     if letters[0] in (variables or ()):
@@ -137,7 +151,9 @@ def _unit_at(
     if text[start - 1] == TEXT_SPACE:
         return unit
     # A lone letter is a unit only at the end of a simple quantity: "5 m", but not "2 + 5 m" or "5 m + 2".
-    in_algebra = variables or {"+", "-"} & set(tokens[1:]) or text[unit.end() :].lstrip()[:1] in _OPERATORS
+    quantity = " ".join(tokens).rpartition("=")[2]
+    in_algebra = variables or re.search(r"\S [-+]|\b[A-Za-z]\b", quantity)
+    in_algebra = in_algebra or text[unit.end() :].lstrip()[:1] in _OPERATORS - {"="}
     spaced = text[start - 1] == " " or (variables is not None and letters[0] in "mgL")
     return unit if spaced and not in_algebra else None
 
@@ -150,7 +166,7 @@ def _names(found: re.Match[str], variables: frozenset[str]) -> list[str]:
         next_word = re.match(r" +(?!or\b|and\b|is\b)([A-Za-z]{2,})|:", after)
         return [] if next_word and next_word[1] not in NAMES else names
     if not letters.isalpha() or (
-        letters.lower() in _SHORT_WORDS and not glued and not set(names) <= variables
+        _SHORT_WORD.fullmatch(letters) and not glued and not set(names) <= variables
     ):
         return []
     if len(letters) <= 2 or len(names) == 1 or set(names) <= variables or letters in ascii_lowercase:

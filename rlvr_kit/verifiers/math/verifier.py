@@ -7,8 +7,8 @@ from rlvr_kit.errors import InputError
 from rlvr_kit.verifiers.base import Verdict, Verifier
 from rlvr_kit.verifiers.extract import extract
 from rlvr_kit.verifiers.math.comparing import compare
-from rlvr_kit.verifiers.math.grammar import Rejected
 from rlvr_kit.verifiers.math.normalising import normalise, read_reference
+from rlvr_kit.verifiers.math.rejection import Rejected
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,19 +32,19 @@ class MathVerifier(Verifier):
             raise InputError(f"A completion is text, not {completion!r:.80}.")
         answers, unmarked, negated = extract(completion)
         if unmarked and self.require_marker:
-            return Verdict(0.0, None, "no_answer", "There is no <answer> tag or box, and one is required.")
-        if not answers:
-            return Verdict(0.0, None, "no_answer", "The tag, box or reply is empty or unclosed.", unmarked)
+            return Verdict(0.0, None, "no_answer", "An <answer> tag or a box is required.", unmarked)
         text = ", ".join(answers)
         try:
-            if negated:
-                raise Rejected("negated", "It is denied, or given only as a bound.")
+            if negated or not answers:
+                raise Rejected("negated" if negated else "no_answer")
             given = normalise(text, wanted)
             text = given.text or text
-            if compare(given, wanted, self.tolerance):
-                return Verdict(1.0, text, "correct", "It equals the reference.", unmarked)
-        except Rejected as error:
+            correct = compare(given, wanted, self.tolerance)
+        except Rejected as wrong:
             return Verdict(
-                0.0, None if error.reason == "no_answer" else text, error.reason, str(error), unmarked
+                0.0, None if wrong.reason == "no_answer" else text, wrong.reason, wrong.detail, unmarked
             )
-        return Verdict(0.0, text, "mismatch", "It differs from the reference.", unmarked)
+        detail = (
+            "It equals the reference." if correct else f"It differs from the reference, {wanted.text:.80}."
+        )
+        return Verdict(float(correct), text, detail=detail, unmarked=unmarked)
