@@ -5,7 +5,7 @@ from random import Random
 from typing import Any
 
 from rlvr_kit.errors import InputError
-from rlvr_kit.tasks import arithmetic
+from rlvr_kit.tasks import arithmetic, thousands
 from rlvr_kit.tasks.task import Task, TaskSet, fingerprint
 
 # (rng, difficulty) -> (key, prompt, reference). Problems with equal keys, such as a + b and b + a, count as one.
@@ -13,6 +13,7 @@ Draw = Callable[[Random, int], tuple[Any, str, Any]]
 
 GENERATORS: dict[str, Draw] = {
     "arithmetic": arithmetic.draw,
+    "thousands": thousands.draw,
 }
 DIFFICULTIES = range(1, 6)
 USUAL_SIZE = 1024
