@@ -1,4 +1,4 @@
-"""`plot_run`: the dashboard of one run, or several runs overlaid, in plain matplotlib. See docs/figures.md."""
+"""`plot_run`: one run's dashboard, or several runs overlaid, in plain matplotlib. See docs/figures.md."""
 
 import io
 from collections.abc import Iterable, Mapping
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import matplotlib.figure
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from rlvr_kit.errors import InputError
@@ -28,8 +29,7 @@ GREY = "#888888"
 STYLES = [{"color": colour, "linestyle": dash} for dash, colour in product(["-", "--", ":"], PALETTE)]
 PANEL_INCHES = (4.2, 3.4)
 MOST_REASONS = 4
-MOST_POINTS = 100
-"""A longer run is smoothed to about this many independent points."""
+SMOOTH_FROM_STEPS = 20
 
 
 class Curve(NamedTuple):
@@ -57,12 +57,18 @@ PANELS = {
     "length": ("Answer length", ["length", "truncated"]),
     "reasons": ("Why answers scored 0", []),
     "entropy": ("Entropy", ["entropy"]),
-    "held_out": ("Held-out accuracy", []),
+    "held_out": ("Held-out accuracy, 95% interval", []),
 }
+CHOICES = {column: (curve.label.capitalize(), [column]) for column, curve in CURVES.items()} | PANELS
 
 
 class Figure(matplotlib.figure.Figure):
     """A figure that shows itself as a cell's result, without pyplot."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.curves: list[tuple[Line2D, str, int]] = []
+        """Each line that follows the steps, with its column and how many steps it averages."""
 
     def _repr_png_(self) -> bytes:
         png = io.BytesIO()
@@ -78,34 +84,40 @@ def plot_run(
 ) -> Figure:
     """Draw a run, or overlay several: a list, or a dict from a name to a run or to its seeds.
 
-    `panels` chooses from reward, groups, length, reasons, entropy and held_out; by default, all that have
-    data. `smooth` averages over that many steps; by default only long runs are smoothed.
+    `panels` chooses from reward, groups, length, reasons, entropy and held_out (by default, all that have
+    data), or names single curves, such as all_zero. Bold lines average `smooth` steps; faint ones are raw.
     """
     arms = _named(runs) + (_named(more) if more else [])
     every = [run for _, seeds in arms for run in seeds]
     if not every:
         raise InputError("There is no run to plot.")
     if smooth is None:
-        smooth = max(1, max(len(run.steps) for run in every) // MOST_POINTS)
+        last = _last_step(every)
+        smooth = 1 if last < SMOOTH_FROM_STEPS else max(5, last // 50)
     if not (isinstance(smooth, int) and smooth >= 1):
         raise InputError(f"smooth is a number of steps, 1 or more, not {smooth!r}.")
     if panels is None:
         panels = [panel for panel in PANELS if any(_has_data(run, panel) for run in every)]
-    panels = [panels] if isinstance(panels, str) else list(panels)
-    if not panels or set(panels) - PANELS.keys():
-        raise InputError(f"Choose panels from {', '.join(PANELS)}, not {panels!r}.")
-    figure = _overlay(arms, panels, smooth) if len(every) > 1 else _dashboard(every[0], panels, smooth)
-    if len(every) == 1:
-        figure.suptitle(run_title(every[0]), parse_math=False)
-    elif any("recorded" in run.settings for run in every):
-        recorded = sum("recorded" in run.settings for run in every)
-        figure.suptitle(f"{len(every)} runs, {recorded} of them recorded")
-    return figure
+    panels = [panels] if isinstance(panels, str) else list(dict.fromkeys(panels))
+    if not panels or set(panels) - CHOICES.keys():
+        raise InputError(f"Choose panels from {', '.join(CHOICES)}, not {panels!r}.")
+    return _overlay(arms, panels, smooth) if len(every) > 1 else _dashboard(every[0], panels, smooth)
+
+
+def update_curves(figure: Figure, run: Run) -> None:
+    """Put a run's later steps into the lines of its dashboard, and leave all else as it is."""
+    table = _tables(run, PANELS)
+    for line, column, smooth in figure.curves:
+        line.set_data(*_points(table, column, smooth))
 
 
 def _named(runs: Any) -> list[tuple[str, list[Run]]]:
     if isinstance(runs, Mapping):
-        return [(str(name), _listed(seeds)) for name, seeds in runs.items()]
+        arms = [(str(name), _listed(seeds)) for name, seeds in runs.items()]
+        return [
+            (name + " (recorded)" * any("recorded" in run.settings for run in seeds), seeds)
+            for name, seeds in arms
+        ]
     opened = _listed(runs)
     titles = [run_title(run) for run in opened]
     return [
@@ -138,7 +150,12 @@ def _table(run: Run, panel: str) -> pd.DataFrame:
         return shares.add_prefix("reason_")
     components = list(steps.filter(regex="^reward_")) if panel == "reward" else []
     # A lone component is the reward itself.
-    return steps.reindex(columns=PANELS[panel][1] + (components if len(components) > 1 else []))
+    return steps.reindex(columns=CHOICES[panel][1] + (components if len(components) > 1 else []))
+
+
+def _tables(run: Run, panels: Iterable[str]) -> pd.DataFrame:
+    table = pd.concat([_table(run, panel) for panel in panels], axis=1)
+    return table.loc[:, ~table.columns.duplicated()]
 
 
 def _curve(column: str) -> Curve:
@@ -158,7 +175,7 @@ def _dashboard(run: Run, panels: list[str], smooth: int) -> Figure:
                 _draw_evals(axes, run, decoding, label=decoding, **style)
                 for decoding, style in zip(run.evals.decoding.unique(), STYLES, strict=False)
             ]
-            _finish(axes, "share of tasks (95% interval)", [run], 1)
+            _finish(axes, "share of tasks", [run], 1)
         else:
             lines, spare = [], cycle([GREEN, PURPLE, SKY, VERMILION, GREY])
             table = _table(run, panel)
@@ -167,13 +184,16 @@ def _dashboard(run: Run, panels: list[str], smooth: int) -> Figure:
                 label, _, colour, dash = _curve(column)
                 target = beside if column == "truncated" else axes
                 style = {"color": colour or next(spare), "linestyle": dash, "label": label}
-                lines.append(_draw(target, table[column], smooth, **style))
+                lines.append(_draw(figure, target, table, column, smooth, **style))
             _finish(axes, _curve(next(iter(table), "reason_")).unit, [run], smooth)
+            if panel == "reward":
+                axes.set_ylabel("mean reward, accuracy")
             if beside is not axes:
                 _label_y(beside, "share truncated")
         # Above the axes, where it can hide no data.
-        axes.set_title(PANELS[panel][0], loc="left", fontweight="bold", y=1, pad=38)
+        axes.set_title(CHOICES[panel][0], loc="left", fontweight="bold", y=1, pad=38)
         _legend(axes, lines, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0, borderpad=0.2)
+    figure.suptitle(run_title(run), parse_math=False)
     return figure
 
 
@@ -183,7 +203,7 @@ def _overlay(arms: list[tuple[str, list[Run]]], panels: list[str], smooth: int) 
         (run, style | {"label": name}) for (name, seeds), style in zip(arms, cycle(STYLES)) for run in seeds
     ]
     runs = [run for run, _ in styled]
-    tables = [pd.concat([_table(run, panel) for panel in panels], axis=1) for run in runs]
+    tables = [_tables(run, panels) for run in runs]
     columns = list(pd.concat(tables).columns)
     decodings = list(pd.concat([run.evals for run in runs]).decoding.unique()) if "held_out" in panels else []
     if not columns + decodings:
@@ -192,24 +212,18 @@ def _overlay(arms: list[tuple[str, list[Run]]], panels: list[str], smooth: int) 
     for axes, column in zip(grid, columns + decodings, strict=True):
         if column in decodings:
             lines = [_draw_evals(axes, run, column, **style) for run, style in styled]
-            title, unit = f"Held out, {column}", "share of tasks (95% interval)"
+            title, unit = f"Held out, {column}", "share of tasks"
         else:
             lines = [
-                _draw(
-                    axes, table.reindex(columns=[column], fill_value=_absent(column))[column], smooth, **style
-                )
+                _draw(figure, axes, table, column, smooth, **style)
                 for table, (_, style) in zip(tables, styled, strict=True)
             ]
             label, unit, *_ = _curve(column)
             title = f"Scored 0: {label}" if column.startswith("reason_") else label[0].upper() + label[1:]
         axes.set_title(title, loc="left", fontweight="bold", parse_math=False)
         _finish(axes, unit, runs, 1 if column in decodings else smooth)
-    _legend(figure, list({line.get_label(): line for line in lines}.values()), loc="outside lower center")
+    _legend(figure, list({line.get_label(): line for line in lines}.values()), loc="outside upper center")
     return figure
-
-
-def _absent(column: str) -> float:
-    return 0.0 if column.startswith("reason_") else float("nan")
 
 
 def _grid(count: int, height: float = 1.0) -> tuple[Figure, list[Axes]]:
@@ -217,36 +231,55 @@ def _grid(count: int, height: float = 1.0) -> tuple[Figure, list[Axes]]:
     rows = -(-count // columns)
     size = (PANEL_INCHES[0] * columns, PANEL_INCHES[1] * height * rows + 0.4)
     figure = Figure(figsize=size, dpi=90, layout="constrained")
+    figure.get_layout_engine().set(wspace=0.06, hspace=0.06)  # type: ignore[union-attr, call-arg]
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
-def _draw(axes: Axes, values: pd.Series, smooth: int, **style: Any) -> Any:
-    values = values.astype(float).dropna().rolling(smooth, min_periods=1, center=True).mean()
-    marker = "o" if len(values) < 3 else None
-    return axes.plot(values.index.to_numpy(), values.to_numpy(), linewidth=2.2, marker=marker, **style)[0]
+def _points(table: pd.DataFrame, column: str, smooth: int) -> tuple[Any, Any]:
+    absent = 0.0 if column.startswith("reason_") else float("nan")
+    values = (table[column] if column in table else pd.Series(absent, table.index)).astype(float).dropna()
+    if smooth > 1:
+        values = values.rolling(smooth, min_periods=1, center=True).mean()
+    return values.index.to_numpy(), values.to_numpy()
+
+
+def _draw(figure: Figure, axes: Axes, table: pd.DataFrame, column: str, smooth: int, **style: Any) -> Line2D:
+    if smooth > 1:
+        (raw,) = axes.plot(*_points(table, column, 1), color=style["color"], linewidth=1, alpha=0.2)
+        figure.curves.append((raw, column, 1))
+    # A dot on the latest step, or a run of one step would show nothing.
+    steps, values = _points(table, column, smooth)
+    (line,) = axes.plot(steps, values, linewidth=2.4, marker="o", markevery=slice(-1, None), **style)
+    figure.curves.append((line, column, smooth))
+    return line
 
 
 def _draw_evals(axes: Axes, run: Run, decoding: str, **style: Any) -> Any:
     evals = run.evals[run.evals.decoding == decoding]
     step, accuracy, low, high = evals[["step", "accuracy", "low", "high"]].to_numpy(float).T
     axes.vlines(step, low, high, color=style["color"], linewidth=6, alpha=0.4)
-    return axes.plot(step, accuracy, linewidth=2.2, marker="o", **style)[0]
+    return axes.plot(step, accuracy, linewidth=2.2, marker="o", **style | {"linestyle": ":"})[0]
+
+
+def _last_step(runs: list[Run]) -> int:
+    """The planned one where it is known, so that the axis of a live run stands still."""
+    planned = [steps for run in runs if isinstance(steps := run.settings.get("steps"), int)]
+    return max([1, *planned, *(step for run in runs for step in run.steps.step.tail(1))])
 
 
 def _finish(axes: Axes, unit: str, runs: list[Run], smooth: int) -> None:
-    # Up to the planned last step, so that the axis of a live run stands still.
-    planned = [steps for run in runs if isinstance(steps := run.settings.get("steps"), int)]
-    last = max([1, *planned, *(step for run in runs for step in run.steps.step.tail(1))])
+    last = _last_step(runs)
     axes.set_xlim(-0.04 * last, 1.04 * last)
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
-    axes.set_xlabel("step" if smooth == 1 else f"step (mean of {smooth})", fontsize="large")
+    axes.set_xlabel("step" if smooth == 1 else f"step (bold: mean of {smooth})", fontsize="large")
     axes.grid(axis="y", color=GREY, alpha=0.25)
     _label_y(axes, unit)
 
 
 def _label_y(axes: Axes, unit: str) -> None:
     axes.set_ylabel(unit, fontsize="large")
-    low, high = min(0, axes.dataLim.y0), max(1, axes.dataLim.y1)
+    low, top = min(0, axes.dataLim.y0), axes.dataLim.y1
+    high = 1.1 * top if top > 1 else 1
     axes.set_ylim(low - 0.04 * (high - low), high + 0.04 * (high - low))
     axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
     if unit.startswith("share"):
@@ -257,7 +290,7 @@ def _legend(owner: Any, lines: list[Any], **placing: Any) -> None:
     if lines:
         columns = min(len(lines), 3) if isinstance(owner, Figure) else -(-len(lines) // 2)
         legend = owner.legend(
-            lines, ["-"] * len(lines), ncols=columns, frameon=False, columnspacing=1, **placing
+            lines, ["-"] * len(lines), ncols=columns, frameon=False, columnspacing=1, markerscale=0, **placing
         )
         # Names come from users and verifiers: matplotlib would typeset $...$ and drop a leading underscore.
         for text, line in zip(legend.get_texts(), lines, strict=True):

@@ -1,0 +1,120 @@
+"""One answer as HTML. A run's text is escaped, and goes inside <pre> or <code>, which MathJax skips."""
+
+import re
+from html import escape
+from typing import Any
+
+from rlvr_kit.runs.files import to_json
+from rlvr_kit.runs.labels import LABELS
+from rlvr_kit.runs.review import Review
+from rlvr_kit.runs.writer import printable
+from rlvr_kit.verifiers.extract import extract
+
+LONGEST_SHOWN = 200_000
+LONGEST_STATIC = 1_500
+LONGEST_OTHER = 300
+MOST_OTHERS = 15
+
+# Tints over the theme's own colours, so that light and dark both work.
+STYLE = """<style>
+.rk-card {line-height: 1.45; color: var(--jp-content-font-color1, inherit)}
+.rk-card table {width: 100%; table-layout: fixed; border-collapse: collapse; margin: 0}
+.rk-card table tr, .rk-card table tbody tr:is(:nth-child(n), :hover) {background: none}
+.rk-card table :is(th, td) {text-align: left; vertical-align: top; padding: 4px 8px; font-size: 13px;
+  border-top: 1px solid #8884}
+.rk-card table th {width: 7.5em; opacity: .75}
+.rk-card table :is(pre, code) {margin: 0; padding: 0; background: none; color: inherit; line-height: 1.45;
+  font-size: 13px; white-space: pre-wrap; overflow-wrap: anywhere}
+.rk-card td > div {max-height: 11em; overflow: auto}
+.rk-card .rk-completion > div {max-height: 22em; display: flex; flex-direction: column-reverse}
+.rk-card .rk-completion pre {flex: none}
+.rk-card .rk-completion {background: #8882}
+.rk-card .rk-suspect {background: #E69F0033}
+.rk-card mark {background: #56B4E966; color: inherit; outline: 1px solid #56B4E9}
+</style>"""
+
+
+def code(text: Any, longest: int = LONGEST_OTHER) -> str:
+    return f"<code>{_text(str(text), longest)}</code>"
+
+
+def card(review: Review, row: int, count: int, static: bool = False) -> str:
+    """`count` is how many identical answers the row stands for."""
+    longest = LONGEST_STATIC if static else LONGEST_SHOWN
+    shown = review.describe(row)
+    task, answer = shown["task"], shown["answer"]
+
+    def block(text: str) -> str:
+        return f"<pre>{_text(text, longest)}</pre>" if text else ""
+
+    facts = [f"{'first at step' if count > 1 else 'step'} {shown['step']}", f"score {shown['score']:g}"]
+    facts += [f"<b>given {count:,} times</b>"] * bool(count > 1) + ["<b>cut off</b>"] * shown["truncated"]
+    facts.append(f"task {code(task.id)}")
+    if shown["label"]:
+        facts.append(f"<b>labelled: {LABELS[shown['label']]}</b>")
+    fields = {
+        "Answer": " · ".join(facts),
+        "Prompt": block(task.text),
+        "Completion": _marked(shown["completion"], answer, longest),
+        "Extracted": block(answer) or "<i>nothing</i>",
+        "Reference": block(task.reference if isinstance(task.reference, str) else to_json(task.reference)),
+        "Reason": block(": ".join(filter(None, [shown["reason"], shown["detail"]]))),
+        "Suspect": block(shown["suspect"]),
+        "Note": block(shown["note"]) if static else "",
+        "Its group": _group(review, row, 3 if static else MOST_OTHERS),
+    }
+    rows = "".join(
+        f'<tr><th>{name}</th><td class="rk-{name.split()[-1].lower()}"><div>{html}</div></td></tr>'
+        for name, html in fields.items()
+        if html
+    )
+    return f'<div class="rk-card"><table>{rows}</table></div>'
+
+
+def answer_span(completion: str, answer: str | None) -> tuple[int, int] | None:
+    """Where the answer stands or, if the verifier rewrote it, where the kit's own extraction looks."""
+    if not answer:
+        return None
+    for text in (answer, *extract(completion).answers[-1:]):
+        best, start = None, len(completion)
+        # From the end, preferring a place inside a tag or box, and then one that is not part of a word.
+        for _ in range(100):
+            if (start := completion.rfind(text, 0, start + len(text) - 1)) < 0:
+                break
+            before, after = completion[max(0, start - 20) : start], completion[start + len(text) :][:1]
+            whole = not (before[-1:].isalnum() or after.isalnum())
+            rank = (whole and bool(re.search(r"(?:<answer>|boxed\{)[\s$]*\Z", before, re.I)), whole, start)
+            best = max(best or rank, rank)
+        if best:
+            return best[-1], best[-1] + len(text)
+    return None
+
+
+def _marked(completion: str, answer: str | None, longest: int) -> str:
+    if not completion.strip():
+        return "<i>empty</i>"
+    start, end = answer_span(completion, answer) or (0, 0)
+    before, span, after = (
+        _text(part, longest) for part in (completion[:start], completion[start:end], completion[end:])
+    )
+    # A browser drops one newline after <pre>.
+    return f"<pre>\n{before}{span and f'<mark>{span}</mark>'}{after}</pre>"
+
+
+def _group(review: Review, row: int, most: int) -> str:
+    others, total = review.others(row, most)
+    lines = [
+        f"<b>{score:g}</b> {'✓' if other.correct else '✗'} {code(' '.join(other.completion.split()))}"
+        + (f" <b>×{count}</b>" if count > 1 else "")
+        for other, score, count in others
+    ]
+    if more := total - sum(count for *_, count in others):
+        lines.append(f"<i>and {more:,} more</i>")
+    return "<br>".join(lines)
+
+
+def _text(text: str, longest: int) -> str:
+    if len(text) > longest:
+        half = longest // 2
+        text = f"{text[:half]} [… {len(text) - 2 * half:,} characters left out …] {text[-half:]}"
+    return escape(printable(text))
