@@ -18,19 +18,27 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "BadReferenceError": "errors",
+    "ConstraintVerifier": "verifiers.constraints",
+    "FieldVerifier": "verifiers.fields",
+    "FormatVerifier": "verifiers.format",
     "InputError": "errors",
     "MathVerifier": "verifiers.math",
     "Run": "runs.run",
     "Task": "tasks.task",
     "TaskSet": "tasks.task",
+    "ToolCallVerifier": "verifiers.tool_calls",
+    "TrainingError": "errors",
     "Verdict": "verifiers.base",
     "Verifier": "verifiers.base",
     "VerifierError": "errors",
     "ZeroReader": "views.reader",
+    "as_reward": "training.recording",
+    "attach": "training.recording",
     "audit": "verifiers.audit",
     "load_run": "runs.run",
     "load_tasks": "tasks.loading",
     "plot_run": "views.figures",
+    "regrade": "runs.regrading",
     "train": "api",
 }
 __all__ = list(_HOMES)

@@ -5,7 +5,7 @@ from random import Random
 from typing import Any
 
 from rlvr_kit.errors import InputError
-from rlvr_kit.tasks import arithmetic, thousands
+from rlvr_kit.tasks import arithmetic, constraints, fields, format, thousands, tool_calls
 from rlvr_kit.tasks.task import Task, TaskSet, fingerprint
 
 # (rng, difficulty) -> (key, prompt, reference). Problems with equal keys, such as a + b and b + a, count as one.
@@ -14,6 +14,10 @@ Draw = Callable[[Random, int], tuple[Any, str, Any]]
 GENERATORS: dict[str, Draw] = {
     "arithmetic": arithmetic.draw,
     "thousands": thousands.draw,
+    "format": format.draw,
+    "fields": fields.draw,
+    "tool_calls": tool_calls.draw,
+    "constraints": constraints.draw,
 }
 DIFFICULTIES = range(1, 6)
 USUAL_SIZE = 1024

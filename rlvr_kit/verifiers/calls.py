@@ -1,0 +1,141 @@
+"""Reads tool calls from text: <tool_call> blocks, OpenAI's format, bare JSON and Python syntax. Runs none."""
+
+import ast
+import re
+import warnings
+from typing import Any, NamedTuple
+
+from rlvr_kit.verifiers.extract import NEARBY, is_denied
+from rlvr_kit.verifiers.structured import STRING, Unusable, closing, parse_json, unique_keys
+
+MAX_CANDIDATES = 1000
+"""Brackets that might hold a call, in one completion."""
+
+_BLOCK = re.compile(r"<(/?)tool_calls?>", re.I)
+_OPENING = re.compile(r"""\{\s*+["']|\[\s*+[\[{]|(?<![\w.-])(?<!def )(?P<name>[^\W\d][\w.-]*+)\(""")
+_CALL_KEY = re.compile(r"""["'](?:name|tool|function|function_call|tool_calls)["']""")
+_BY_KEYWORD = re.compile(r"\s*+(?:\)|\w++\s*+=(?!=))")
+_ALONE_BEFORE, _ALONE_AFTER = re.compile(r"(?:^|[\n`\[;]|\),) *$"), re.compile(r" *(?:$|[\r\n`\];]|, *\w+\()")
+_VERB = re.compile(r" (?:need to |going to )?(?:call|use|run)(?:ing)?[ `]*$", re.I)
+_KEYWORD = re.compile(rf"({STRING})|(?<=[(,\s])(?=\w++\s*+=)")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
+_JSON_WORDS = {"true": True, "false": False, "null": None}
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: dict[str, Any]
+    positional: tuple[Any, ...] = ()
+
+    def __str__(self) -> str:
+        given = [*map(repr, self.positional), *(f"{key}={value!r}" for key, value in self.arguments.items())]
+        return f"{self.name}({', '.join(given)})"
+
+
+def find_calls(text: str) -> tuple[list[Call], bool]:
+    """The calls, and whether they stand in <tool_call> blocks. If they do, the rest is commentary."""
+    _, *parts = _BLOCK.split(text)
+    if not parts:
+        return _scan(text), False
+    if parts[::2] != ["", "/"] * (len(parts) // 4):
+        raise Unusable("malformed", "A <tool_call> block is not opened or not closed.")
+    calls = []
+    for block in parts[1::4]:
+        if not (found := _scan(block)) and block.strip() != "[]":
+            raise Unusable("malformed", 'A <tool_call> block holds no {"name": ..., "arguments": ...}.')
+        calls += found
+    return calls, True
+
+
+def calls_in_json(value: Any) -> list[Call] | None:
+    """The calls that a JSON value spells out, or None if it is some other data."""
+    if isinstance(value, list):
+        parts = [calls_in_json(item) for item in value]
+        return None if None in parts else [call for part in parts for call in part or ()]
+    if not isinstance(value, dict):
+        return None
+    wrappers = [key for key in ("tool_calls", "function_call", "message", "choices") if key in value]
+    if wrappers and not value.keys() & {"name", "tool"}:
+        return calls_in_json([value[key] for key in wrappers if value[key] is not None])
+    if isinstance(value.get("function"), dict):
+        return calls_in_json(value["function"])
+    name = value.get("name") or value.get("tool") or value.get("function")
+    given = [value[key] for key in _ARGUMENT_KEYS if key in value]
+    if not isinstance(name, str) or not (given or len(value.keys() - {"id", "type"}) == 1):
+        return None
+    arguments = given[0] if given and given[0] not in (None, "") else {}
+    if isinstance(arguments, str):
+        arguments = parse_json(arguments)
+    if len(given) > 1 or not isinstance(arguments, dict):
+        raise Unusable("malformed", f"The arguments of {name!r:.40} must be one JSON object.")
+    return [Call(name, arguments)]
+
+
+def _scan(text: str) -> list[Call]:
+    calls: list[Call] = []
+    position = 0
+    for _ in range(MAX_CANDIDATES):
+        if not (opening := _OPENING.search(text, position)):
+            return calls
+        start, name, position = opening.start(), opening["name"], opening.end()
+        before = text[max(0, start - NEARBY) : start]
+        # In prose, "item(s)" and "f(2)" are not calls. One without keywords must stand alone.
+        by_keyword = name and _BY_KEYWORD.match(text, position)
+        if name and not (by_keyword or _ALONE_BEFORE.search(before)):
+            continue
+        end = closing(text, start)
+        position = end or len(text)
+        if not (
+            by_keyword
+            or (_ALONE_AFTER.match(text, position) if name else _CALL_KEY.search(text, start, position))
+        ):
+            continue
+        if end is None:
+            raise Unusable("malformed", "A call is never closed.")
+        found = (
+            [_python_call(name, text[start + len(name) : end])]
+            if name
+            else calls_in_json(parse_json(text[start:end]))
+        )
+        if not is_denied(_VERB.sub("", before), text[end : end + NEARBY]):
+            calls += found or []
+    raise Unusable("too_long", f"It has more than {MAX_CANDIDATES:,} calls or brackets that look like one.")
+
+
+def _python_call(name: str, brackets: str) -> Call:
+    # An underscore before each keyword lets a tool have a parameter called "from" or "class".
+    source = "f" + _KEYWORD.sub(lambda found: found[1] or "_", brackets)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            node = ast.parse(source, mode="eval").body
+        if not isinstance(node, ast.Call) or not all(keyword.arg for keyword in node.keywords):
+            raise ValueError
+        arguments = [(str(keyword.arg)[1:], _literal(keyword.value)) for keyword in node.keywords]
+        return Call(name, unique_keys(arguments), tuple(map(_literal, node.args)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise Unusable(
+            "malformed", f"The arguments of {name:.40}() must be plain values, with text in quotes."
+        ) from None
+
+
+def _literal(node: ast.expr | None) -> Any:
+    """Only what JSON could hold. Unlike ast.literal_eval, it also reads true, false and null."""
+    match node:
+        case ast.Constant(str() | float() | None as value):
+            return value
+        case ast.Constant(int(value)) if value.bit_length() < 10_000:
+            return value
+        case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, ast.Constant(number)) if type(number) in (
+            int,
+            float,
+        ):
+            return _literal(node.operand) * (-1 if isinstance(sign, ast.USub) else 1)
+        case ast.Name(word) if word in _JSON_WORDS:
+            return _JSON_WORDS[word]
+        case ast.List(items) | ast.Tuple(items):
+            return list(map(_literal, items))
+        case ast.Dict(keys, values):
+            pairs = list(zip(map(_literal, keys), map(_literal, values), strict=True))
+            if all(isinstance(key, str) for key, _ in pairs):
+                return unique_keys(pairs)
+    raise ValueError

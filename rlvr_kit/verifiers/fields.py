@@ -1,0 +1,240 @@
+"""FieldVerifier: finds the JSON in a completion, and scores the share of fields that are right."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from rlvr_kit.errors import BadReferenceError, InputError
+from rlvr_kit.verifiers.base import Verdict
+from rlvr_kit.verifiers.extract import NEARBY, _side_by_side, is_denied
+from rlvr_kit.verifiers.structured import (
+    StructuredVerifier,
+    Unusable,
+    answer_text,
+    closing,
+    exact,
+    name_some,
+    parse_json,
+    parse_reference,
+    reference_json,
+)
+from rlvr_kit.verifiers.values import Value, fold, read_value
+
+MAX_SURPLUS = 200
+"""An answer with this many invented values, and more of them than there are fields, scores 0 at once."""
+
+_OPENING = re.compile(r"""\{\s*+(?:["'}]|\w++\s*+:)|\[\s*+[\[{"\d-]""")
+_FENCE = re.compile(r"```\w*")
+
+Path = tuple[str, ...]
+"""The keys that lead to a value. List positions are no part of it."""
+
+
+class _Field(NamedTuple):
+    """One value of the reference."""
+
+    value: Value | list[Any] | dict[str, Any]
+    name: str
+    weight: float
+
+
+class _Wanted(NamedTuple):
+    tree: Any
+    fields: list[_Field]
+    places: Counter[Path]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class FieldVerifier(StructuredVerifier):
+    """Scores right fields / (all fields + invented values). Each nested value is a field."""
+
+    weights: Mapping[str, float] | None = None
+    """By name, such as "total" or "items.price". The weight of an object or list goes to each field in it."""
+    ordered: bool = False
+    """Whether the order of a list matters."""
+
+    instruction = "Reply with one JSON object."
+
+    def __post_init__(self) -> None:
+        weights = {} if self.weights is None else self.weights
+        if not isinstance(weights, Mapping) or not all(
+            isinstance(name, str) and isinstance(weight, int | float) and 0 <= weight < math.inf
+            for name, weight in weights.items()
+        ):
+            raise InputError(f"weights maps field names to numbers that are 0 or more, not {weights!r}.")
+
+    def read_reference(self, reference: Any) -> _Wanted:
+        return _read_reference(reference_json(reference), tuple((self.weights or {}).items()))
+
+    def grade(self, completion: str, wanted: _Wanted) -> Verdict:
+        text, tagged = answer_text(completion)
+        value, answer, fenced = _find_json(text, objects_only=isinstance(wanted.tree, dict))
+        unmarked = not (tagged or fenced)
+        if not value:
+            return Verdict(0.0, answer, "empty", "The JSON has no fields.", unmarked)
+        invented = _invented(value, wanted.places)
+        if len(invented) > max(MAX_SURPLUS, len(wanted.fields)):
+            raise Unusable("too_long", f"It has {len(invented):,} values that were not asked for.")
+        right = {id(field) for field in self._right_fields(_normalised(value), wanted.tree)}
+        wrong = [field for field in wanted.fields if id(field) not in right and field.weight]
+        if not wrong and not invented:
+            return Verdict(1.0, answer, "correct", "Every field is right.", unmarked)
+        share = sum(f.weight for f in wanted.fields if id(f) in right) / sum(f.weight for f in wanted.fields)
+        # So an invented value weighs as much as the average field.
+        score = min(share * len(wanted.fields) / (len(wanted.fields) + len(invented)), math.nextafter(1, 0))
+        detail = name_some("Wrong or missing", [field.name for field in wrong])
+        detail += name_some("Not asked for", [".".join(path) or "list item" for path in invented])
+        return Verdict(score, answer, detail=detail.strip(), unmarked=unmarked)
+
+    def _right_fields(self, given: Any, wanted: Any) -> list[_Field]:
+        if isinstance(wanted, _Field):
+            if isinstance(given, Value) and isinstance(wanted.value, Value):
+                return [wanted] if given.matches(wanted.value) else []
+            return [wanted] if given == wanted.value else []
+        if type(given) is not type(wanted):
+            return []
+        if isinstance(wanted, dict):
+            parts = [self._right_fields(given[key], wanted[key]) for key in wanted if key in given]
+        elif self.ordered:
+            parts = list(map(self._right_fields, given, wanted))
+        else:
+            table = [[self._right_fields(item, part) for item in given] for part in wanted]
+            gains = [[sum(field.weight for field in cell) for cell in row] for row in table]
+            parts = [table[row][column] for row, column in _best_pairs(gains)]
+        return [field for part in parts for field in part]
+
+
+def _find_json(text: str, objects_only: bool) -> tuple[Any, str, bool]:
+    """The last JSON object or list in the text, its source, and whether a code fence closes it."""
+    spans, position = [], 0
+    while opening := _OPENING.search(text, position):
+        end = closing(text, opening.start())
+        position = end or len(text)
+        if not objects_only or text.find("{", opening.start(), position) >= 0:
+            if end is None:
+                raise Unusable("malformed", "The JSON is never closed.")
+            spans.append((opening.start(), end))
+    if not spans:
+        raise Unusable("no_answer", "There is no JSON object in the reply.")
+    start, end = spans.pop()
+    answer, before, after = text[start:end], text[max(0, start - NEARBY) : start], text[end : end + NEARBY]
+    value = parse_json(answer)
+    if is_denied(before, after):
+        raise Unusable("negated", "The words around the JSON deny it.")
+    key = exact(value) if spans else None
+    while spans and _side_by_side(_FENCE.sub("", text[spans[-1][1] : start])):
+        start, end = spans.pop()
+        if exact(parse_json(text[start:end])) != key:
+            raise Unusable("hedged", "Different JSON values stand side by side. Give one.")
+    return value, answer, after.lstrip().startswith("```")
+
+
+@lru_cache(maxsize=4096)
+def _fold_key(key: str) -> str:
+    return re.sub("[ _-]", "", fold(key))
+
+
+def _keyed(value: dict[str, Any]) -> dict[str, Any]:
+    """The object with case and separators gone from its keys, unless two keys would become one."""
+    keyed = {_fold_key(key): item for key, item in value.items()}
+    if len(keyed) == len(value):
+        return keyed
+    uses = Counter(map(_fold_key, value))
+    return {key if uses[_fold_key(key)] > 1 else _fold_key(key): item for key, item in value.items()}
+
+
+def _normalised(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _normalised(item) for key, item in _keyed(value).items()}
+    return list(map(_normalised, value)) if isinstance(value, list) else read_value(value)
+
+
+def _places(value: Any, path: Path = (), names: Path = ()) -> Iterator[tuple[Path, Path | None]]:
+    """The path of each object and field; for a field, also its keys as they were written."""
+    if isinstance(value, list) and value:
+        for item in value:
+            yield from _places(item, path, names)
+    elif isinstance(value, dict) and value:
+        yield path, None
+        for name, (key, item) in zip(value, _keyed(value).items(), strict=True):
+            yield from _places(item, (*path, key), (*names, name))
+    else:
+        yield path, names
+
+
+def _invented(value: Any, places: Counter[Path]) -> list[Path]:
+    """The values for which the reference has no place: under unknown keys, or beyond a list's length."""
+    given = list(_places(value))
+    surplus = Counter(path for path, _ in given)
+    invented = []
+    for path, names in given:
+        if names is not None and surplus[path] > places[path]:
+            surplus[path] -= 1
+            invented.append(names)
+    return invented
+
+
+@lru_cache(maxsize=4096)
+def _read_reference(text: str, weights: tuple[tuple[str, float], ...]) -> _Wanted:
+    reference = parse_reference(text)
+    if not (isinstance(reference, dict | list) and reference):
+        raise BadReferenceError(f"The reference must be an object or list with fields in it, not {text:.80}.")
+    by_path = {_fold_key(name): weight for name, weight in weights}
+    fields, paths = [], set()
+
+    def build(value: Any, name: str, path: str, weight: float) -> Any:
+        paths.add(path)
+        weight = by_path.get(path, weight)
+        if isinstance(value, dict) and value:
+            return {
+                key: build(item, f"{name}.{written}", f"{path}.{_fold_key(key)}".removeprefix("."), weight)
+                for written, (key, item) in zip(value, _keyed(value).items(), strict=True)
+            }
+        if isinstance(value, list) and value:
+            return [build(item, f"{name}[{index}]", path, weight) for index, item in enumerate(value)]
+        fields.append(_Field(_normalised(value), name.removeprefix("."), weight))
+        return fields[-1]
+
+    tree = build(reference, "", "", 1.0)
+    if by_path and not paths & by_path.keys():
+        raise BadReferenceError(f"No weight ({', '.join(dict(weights))}) names a field of {text:.80}.")
+    if not any(field.weight for field in fields):
+        raise BadReferenceError(f"Every field of {text:.80} has weight 0.")
+    return _Wanted(tree, fields, Counter(path for path, _ in _places(reference)))
+
+
+def _best_pairs(gains: list[list[float]]) -> list[tuple[int, int]]:
+    """The pairing of rows with columns that gains most, by the Hungarian method.
+
+    With greedy pairing, spoiling one item could free its partner for a better match, and raise the score.
+    """
+    width = len(gains[0])
+    if len(gains) > width:
+        flipped = [list(column) for column in zip(*gains, strict=True)]
+        return [(row, column) for column, row in _best_pairs(flipped)] if width else []
+    row_price, column_price = [0.0] * len(gains), [0.0] * (width + 1)
+    owner: list[int] = [-1] * (width + 1)  # The last column is where each new row starts.
+    for row in range(len(gains)):
+        owner[width], column = row, width
+        slack, came_from, reached, rest = [math.inf] * width, [width] * width, [], list(range(width))
+        while (current := owner[column]) >= 0:
+            reached.append(column)
+            for other in rest:
+                cost = -gains[current][other] - row_price[current] - column_price[other]
+                if cost < slack[other]:
+                    slack[other], came_from[other] = cost, column
+            column = min(rest, key=lambda other: (slack[other], owner[other] >= 0))
+            step = slack[column]
+            for other in reached:
+                row_price[owner[other]] += step
+                column_price[other] -= step
+            for other in rest:
+                slack[other] -= step
+            rest.remove(column)
+        while column != width:
+            owner[column], column = owner[came_from[column]], came_from[column]
+    return [(row, column) for column, row in enumerate(owner[:width]) if row >= 0]

@@ -1,0 +1,201 @@
+"""What the format, field, tool-call and constraint verifiers share: limits, the answer's text, and JSON.
+
+Everything here takes time linear in the completion's length.
+"""
+
+import json
+import math
+import re
+from abc import abstractmethod
+from collections.abc import Hashable
+from dataclasses import fields
+from typing import Any
+
+import regex
+
+from rlvr_kit.errors import BadReferenceError, InputError
+from rlvr_kit.verifiers.base import Verdict, Verifier
+from rlvr_kit.verifiers.extract import extract, without_thinking
+
+MAX_CHARACTERS = 100_000
+"""Of the text that is graded. Reasoning before it may be ten times as long."""
+MAX_DEPTH = 32
+NAMES_SHOWN = 8
+
+# A closing quote is optional, so that no quote is ever scanned from twice.
+STRING = "|".join(
+    [r'"""(?:[^"\\]|\\[\s\S]|"(?!""))*+"{0,3}', r'"(?:[^"\\]|\\[\s\S])*+"?', r"'(?:[^'\\\n]|\\.)*+'?"]
+)
+_TOKEN = re.compile(rf"{STRING}|([(\[{{])|([)\]}}])")
+_TAG = re.compile("<answer>", re.I)
+_CONTENT = regex.compile(r"[\p{L}\p{N}\p{So}\p{Sm}--[\p{DI}\u2800<>|~=+]]", regex.V1)
+_SLOT = r"(?:final )?(?:answer|response|reply|reasoning|reasoning process|thoughts?|text|value|content|name)"
+_PLACEHOLDER = re.compile(
+    r"[\W_]*+(?:todo|tbd|tba|n/a|x{3,}|string|placeholder|lorem ipsum.*|(?:final )?answer|fill (?:this )?in"
+    rf"|(?:(?:insert|enter|put|write) )?(?:your {_SLOT}|(?:your |the )?{_SLOT} (?:goes )?here)"
+    rf"|insert {_SLOT})[\W_]*+|\s*[<\[{{]+ ?{_SLOT} ?[>\]}}]+\s*",
+    re.I | re.S,
+)
+
+
+class Unusable(Exception):
+    """Raised by a step that can already give the verdict: 0, for this `reason`."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class StructuredVerifier(Verifier):
+    """Reads the reference first, so that a bad one is an error whatever the completion holds."""
+
+    @abstractmethod
+    def read_reference(self, reference: Any) -> Any:
+        """The reference in the form that `grade` takes. Raises BadReferenceError."""
+
+    @abstractmethod
+    def grade(self, completion: str, wanted: Any) -> Verdict:
+        """The verdict. May raise Unusable instead."""
+
+    def __call__(self, completion: str, reference: Any) -> Verdict:
+        wanted = self.read_reference(reference)
+        if not isinstance(completion, str):
+            raise InputError(f"A completion is text, not {completion!r:.80}.")
+        try:
+            check_length(completion, 10 * MAX_CHARACTERS)
+            return self.grade(completion, wanted)
+        except Unusable as error:
+            return Verdict(0.0, None, error.reason, str(error), unmarked=True)
+
+    def check_reference(self, reference: Any) -> None:
+        self.read_reference(reference)
+
+    def __repr__(self) -> str:
+        """The options that were set, with functions by name, so that it is the same in every process."""
+        options = {option: getattr(self, option.name) for option in fields(self) if option.init}  # type: ignore[arg-type]
+        shown = [
+            f"{option.name}={_show(value)}" for option, value in options.items() if value != option.default
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_show(item)}" for key, item in value.items()) + "}"
+    return getattr(value, "__name__", type(value).__name__) if callable(value) else repr(value)
+
+
+def check_length(text: str, limit: int = MAX_CHARACTERS) -> None:
+    if len(text) > limit:
+        raise Unusable("too_long", f"It has {len(text):,} characters, and the limit is {limit:,}.")
+
+
+def answer_text(completion: str) -> tuple[str, bool]:
+    """The last <answer> tag outside <think>, or else all the text there; and whether it was a tag."""
+    text = without_thinking(completion)
+    if tagged := bool(_TAG.search(text)):
+        # Here a box is content, not a marker, so hide it from the extraction.
+        answers, _, negated = extract(text.replace("\\", "\\\0"))
+        if negated:
+            raise Unusable("negated", "The words around the answer deny it.")
+        if len(answers) > 1:
+            raise Unusable("hedged", "Different answers stand side by side. Give one.")
+        text = "".join(answers).replace("\\\0", "\\")
+    check_length(text)
+    if not (text := text.strip()):
+        raise Unusable(
+            "no_answer", "The reply is empty, or its <answer> or <think> tag is empty or unclosed."
+        )
+    return text, tagged
+
+
+def is_blank(text: str) -> bool:
+    """Whether the text is only space, punctuation and invisible characters, or a placeholder like "TODO"."""
+    return not _CONTENT.search(text) or bool(_PLACEHOLDER.fullmatch(text))
+
+
+def closing(text: str, start: int) -> int | None:
+    """The position just after the bracket that closes the first one from `start`, if it is closed."""
+    depth = 0
+    for token in _TOKEN.finditer(text, start):
+        if token.lastindex:
+            depth += 1 if token.lastindex == 1 else -1
+            if depth == 0:
+                return token.end()
+            if depth > MAX_DEPTH:
+                raise Unusable("too_deep", f"It is nested more than {MAX_DEPTH} levels deep.")
+    return None
+
+
+def parse_json(text: str) -> Any:
+    """Strict JSON: no NaN, no infinity, and no key with two different values."""
+    if text.count("[") + text.count("{") > MAX_DEPTH:
+        closing(text, 0)
+    try:
+        return _DECODER.decode(text)
+    except ValueError as error:
+        raise Unusable("malformed", f"It is not valid JSON: {error}.") from None
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.20} is not a finite number")
+    return number
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        kept = {key: exact(value) for key, value in result.items()}
+        for key, value in pairs:
+            if exact(value) != kept[key]:
+                raise Unusable("hedged", f"The key {key!r:.40} is given twice, with different values.")
+    return result
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=_finite, parse_constant=_finite)
+_ENCODER = json.JSONEncoder(default=lambda value: _plain(value))
+
+
+def _plain(value: Any) -> Any:
+    """Tables hand over NumPy values, dates and decimals."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "isoformat") or hasattr(value, "as_tuple"):
+        return str(value).removesuffix(" 00:00:00")
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def reference_json(reference: Any) -> str:
+    """The reference as JSON text, which can key a cache. From a CSV file it is that already."""
+    try:
+        return reference if isinstance(reference, str) else _ENCODER.encode(reference)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadReferenceError(f"The reference is not JSON data: {error}.") from None
+
+
+def parse_reference(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except Unusable as error:
+        raise BadReferenceError(f"Cannot read the reference {text!r:.80}. {error}") from None
+
+
+def exact(value: Any) -> Hashable:
+    """A key that is equal for equal JSON values: key order does not matter, 1 is 1.0, and true is not 1."""
+    if isinstance(value, dict):
+        return frozenset((key, exact(item)) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(exact, value))
+    return (bool, value) if isinstance(value, bool) else value
+
+
+def name_some(label: str, names: list[str]) -> str:
+    """A clause for a verdict's detail, or nothing if there are no names."""
+    more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
+    return f"{label}: {', '.join(name[:100] for name in names[:NAMES_SHOWN])}{more}. " if names else ""
+
+
+def check_timeout(timeout: Any) -> None:
+    if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+        raise InputError(f"The timeout is a number of seconds above 0, not {timeout!r}.")

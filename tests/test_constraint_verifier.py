@@ -1,0 +1,152 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rlvr_kit as rk
+
+verify = rk.ConstraintVerifier()
+EMAIL = [{"kind": "max_words", "count": 8}, {"kind": "has_deadline"}]
+
+
+def holds(text, kind, **setting):
+    return verify(text, [{"kind": kind, **setting}]).correct
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Please reply by Friday.",
+        "Could you get back to me before 5 p.m. on March 3?",
+        "Let me know within two business days",
+        "RSVP no later than Mar. 3rd.",
+        "The deadline for your response is 2027-01-15.",
+        "Deadline: **tomorrow**",
+        "If I don't hear from you by the end of the week, I will cancel.",
+        "If you don't reply by noon, I will cancel.",
+        "I need your answer by EOD.",
+        "Please reply today.",
+        "Please respond\nby next Monday.",
+        "금요일까지 회신 부탁드립니다.",
+    ],
+)
+def test_deadlines(text):
+    assert holds(text, "has_deadline")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Please reply soon.",
+        "Please reply by email.",
+        "Please reply ASAP. We met on Friday.",
+        "Please remember the deadline.",
+        "The shop is closed until Monday.",
+        "There is no need to reply by Friday.",
+        "Do not reply before Friday.",
+        "I will reply by Friday.",
+        "Thanks for your reply on Monday.",
+        "Please stand by, may I ask?",
+    ],
+)
+def test_not_deadlines(text):
+    assert not holds(text, "has_deadline")
+
+
+@pytest.mark.parametrize(
+    ("unit", "text", "count"),
+    [
+        ("words", "I don't owe $1,250.50 - e.g. to ada@example.com, a state-of-the-art firm", 10),
+        ("words", "one_two,three\u200bfour—five", 5),
+        ("words", "-".join("abcdefghijkl"), 3),
+        ("words", "안녕하세요 여러분 नमस्ते 你好", 5),
+        ("sentences", 'Dr. Lee paid 3.50 at 5 p.m. today. "Why?" she asked', 3),
+        ("sentences", "Hi Ada,\n\nOne.Two! three... ?", 3),
+        ("sentences", "1. One\n2. Two", 2),
+        ("paragraphs", "One\ntwo\r\n\r\nThree\n \n\n---\n\nFour", 3),
+        ("bullets", "**Bold**\n- a\n  * b\n• c\n1. d\n- \n-5 degrees\n* * *", 4),
+    ],
+)
+def test_counts(unit, text, count):
+    for bound, expected in [("min", [1, 1, 0]), ("max", [0, 1, 1]), ("exact", [0, 1, 0])]:
+        assert [holds(text, f"{bound}_{unit}", count=count + n) for n in (-1, 0, 1)] == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "phrase", "obeys", "breaks"),
+    [
+        ("includes", "thank you", "THANK\n**you**!", "thank your dog"),
+        ("includes", "C++", "I like C++.", "I like C."),
+        ("includes", "회의", "회의를 합시다", "회사"),
+        ("excludes", "art", "a party", "modern Art"),
+        ("excludes", "sorry", "fine", "so\u00adr*r*ｙ"),
+        ("starts_with", "Hi", '"Hi, Ada"', "High time. Hi"),
+        ("ends_with", "Thanks", "Bye. Thanks!\n", "Thanks for that"),
+    ],
+)
+def test_phrases(kind, phrase, obeys, breaks):
+    assert holds(obeys, kind, phrase=phrase)
+    assert not holds(breaks, kind, phrase=phrase)
+
+
+def test_patterns_and_functions():
+    assert holds("See #123.", "pattern", pattern=r"#\d+")
+    assert not holds("See it.", "pattern", pattern=r"#\d+")
+    slow = [{"kind": "pattern", "pattern": "^(a|aa|a{3})+$"}]
+    assert rk.ConstraintVerifier(timeout=0.02)("a" * 80 + "!", slow).reason == "timeout"
+    assert holds("LOUD", "function", function=str.isupper)
+    named = rk.ConstraintVerifier(functions={"loud": str.isupper})
+    assert named("quiet", '[{"kind": "function", "function": "loud"}]').score == 0
+    with pytest.raises(rk.VerifierError, match="not True or False"):
+        holds("a", "function", function=lambda text: None)
+    with pytest.raises(ZeroDivisionError):
+        holds("a", "function", function=lambda text: 1 / 0)
+
+
+def test_the_share_and_the_detail():
+    half = verify("one two three four five six seven eight, please reply by Friday", EMAIL)
+    assert (half.score, half.reason) == (0.5, "partial")
+    assert "max_words 8 (it has 12)" in half.detail
+    full = verify(f"<think>{'hm ' * 50}</think>Potato. Reply by Friday.", json.dumps(EMAIL))
+    assert full.correct
+    assert "compliance, not quality" in full.detail
+
+
+@pytest.mark.parametrize(
+    "text", ["", " \n", "...", "\u200b", "TODO", "<answer></answer>", "<think>Reply by Friday"]
+)
+def test_an_empty_answer_satisfies_nothing(text):
+    assert verify(text, [{"kind": "max_words", "count": 5}, {"kind": "excludes", "phrase": "a"}]).score == 0
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        [],
+        None,
+        ["has_deadline"],
+        [{"kind": "polite"}],
+        [{"kind": "max_words"}],
+        [{"kind": "max_words", "count": True}],
+        [{"kind": "max_words", "count": -1}],
+        [{"kind": "has_deadline", "by": "Friday"}],
+        [{"kind": "includes", "phrase": " "}],
+        [{"kind": "pattern", "pattern": "(a"}],
+        [{"kind": "function", "function": "unknown"}],
+        [{"kind": "min_words", "count": 9}, {"kind": "max_words", "count": 8}],
+        [{"kind": "includes", "phrase": "a"}, {"kind": "excludes", "phrase": "a"}],
+    ],
+)
+def test_a_bad_reference_is_an_error_even_for_an_empty_answer(reference):
+    with pytest.raises(rk.BadReferenceError):
+        verify("", reference)
+
+
+@given(st.lists(st.text("bcdé한", min_size=1), min_size=1, unique=True))
+def test_a_text_obeys_constraints_made_from_it_and_each_spoilt_word_costs(words):
+    reference = [{"kind": "exact_words", "count": len(words)}]
+    reference += [{"kind": "includes", "phrase": word} for word in words]
+    scores = [verify(" ".join(["z"] * n + words[n:]), reference).score for n in range(len(words) + 1)]
+    assert scores == sorted(scores, reverse=True)
+    assert (scores[0], scores[-1]) == (1, 1 / len(reference))

@@ -1,0 +1,176 @@
+import json
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+import rlvr_kit as rk
+
+TAGS = r"<think>(.*?)</think>\s*<answer>(.*?)</answer>"
+PERSON = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string"},
+        "age": {"type": ["integer", "null"]},
+        "born": {"format": "date"},
+    },
+    "required": ["name"],
+}
+SLOW = r"^(a|aa|a{3})+$"
+BAIT = "a" * 80 + "!"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "completion", "reason"),
+    [
+        (TAGS, "<think>one\ntwo</think>\n<answer>3</answer>\n", "correct"),
+        (TAGS, "<think>0</think><answer>없음</answer>", "correct"),
+        (TAGS, "Sure! <think>a</think><answer>3</answer>", "mismatch"),
+        (TAGS, "<think>a</think><answer>3</answer> bye", "mismatch"),
+        (TAGS, "<think></think><answer>3</answer>", "empty"),
+        (TAGS, "", "no_answer"),
+        (r"<a>.*</a>", "<a> </a>", "empty"),
+        (r"<a>(.+)?</a>", "<a></a>", "empty"),
+        (r"<a>.*</a>", "<a>b</a>", "correct"),
+        (r".*", "...", "empty"),
+        (r"Answer: ?([B-D]?)", "Answer:", "empty"),
+        (r"(-?)(\d+)(\s*)kg", "5kg", "correct"),
+        (r"(\d) ([+-]) (\d)", "1 - 2", "correct"),
+        (r"<a>(.|\n)*</a>", "<a>Done.</a>", "correct"),
+        (r"(yes|no|n/a)", "n/a", "correct"),
+        (re.compile(r"yes (\w+)", re.I | re.A), "YES sir", "correct"),
+        (re.compile(r"yes (\w+)", re.I | re.A), "YES 네", "mismatch"),
+    ],
+)
+def test_patterns(pattern, completion, reason):
+    verdict = rk.FormatVerifier(pattern=pattern)(completion, None)
+    assert (verdict.reason, verdict.score) == (reason, reason == "correct")
+
+
+@pytest.mark.parametrize(
+    "filler",
+    ["", " \n", "...", "…", "\u200b", "\u3164", "TODO", "[your answer here]", "N/A", "___", "<text>"],
+)
+def test_placeholders_score_only_where_allowed(filler):
+    for options, completion in [
+        ({"pattern": TAGS}, f"<think>hm</think><answer>{filler}</answer>"),
+        ({"schema": PERSON}, json.dumps({"name": filler, "age": None, "more": [{}]})),
+    ]:
+        assert rk.FormatVerifier(**options)(completion, None).reason == "empty"
+        assert rk.FormatVerifier(**options, allow_empty=True)(completion, None).correct
+
+
+@pytest.mark.parametrize(
+    ("completion", "reason"),
+    [
+        ('{"name": "Ada"}', "correct"),
+        ('{"name": "", "age": 0}', "correct"),
+        ('<think>{}</think>```json\n{"name": "Ada"}\n```', "correct"),
+        ('Here: <answer>{"name": "\\\\boxed{1}"}</answer>', "correct"),
+        ('{"name": "Ada"} and more', "malformed"),
+        ('{"name": "Ada", "age": NaN}', "malformed"),
+        ('{"name": 3, "name": "Ada"}', "hedged"),
+        ('{"name": "Ada", "age": true}', "mismatch"),
+        ('{"name": "Ada", "born": "2024-02-30"}', "mismatch"),
+        ('<think>{"name": "Ada"}', "no_answer"),
+    ],
+)
+def test_schemas(completion, reason):
+    assert rk.FormatVerifier(schema=PERSON)(completion, None).reason == reason
+
+
+def test_the_detail_says_where_the_schema_is_broken():
+    assert "$.age" in rk.FormatVerifier(schema=PERSON)('{"name": "Ada", "age": "3"}', None).detail
+
+
+def test_the_reference_can_hold_the_format():
+    for reference in [{"schema": PERSON}, {"pattern": r"\{(.*)\}", "schema": None}]:
+        assert rk.FormatVerifier()('{"name": "Ada"}', reference).correct
+        assert rk.FormatVerifier()('{"name": "Ada"}', json.dumps(reference)).correct
+    with pytest.raises(rk.BadReferenceError, match="needs a pattern or a schema"):
+        rk.FormatVerifier()("a", None)
+
+
+@pytest.mark.parametrize(
+    ("options", "completion"),
+    [
+        ({"pattern": SLOW}, BAIT),
+        ({"schema": {"items": {"pattern": SLOW}}}, f'["{BAIT}"]'),
+        ({"schema": {"patternProperties": {SLOW: {}}}}, f'{{"{BAIT}": 1}}'),
+        ({"schema": {"additionalProperties": False, "patternProperties": {SLOW: {}}}}, f'{{"{BAIT}": 1}}'),
+        (
+            {
+                "schema": {
+                    "$schema": "http://json-schema.org/draft-07/schema#",
+                    "pattern": SLOW,
+                    "items": {"$ref": "#"},
+                }
+            },
+            f'["{BAIT}"]',
+        ),
+        ({"schema": {"type": "array", "anyOf": [{"items": {"$ref": "#"}}] * 3}}, "[" * 30 + "1" + "]" * 30),
+    ],
+)
+def test_runaway_checks_time_out_in_any_thread(options, completion):
+    with ThreadPoolExecutor(1) as pool:
+        verdict = pool.submit(rk.FormatVerifier(**options, timeout=0.02), completion, None).result()
+    assert (verdict.score, verdict.reason) == (0, "timeout")
+
+
+def test_replaced_keywords_agree_with_jsonschema():
+    import jsonschema
+
+    schema = {
+        "properties": {"id": {"pattern": "^[a-z]+$"}, "tags": {"uniqueItems": True}},
+        "patternProperties": {"^x_": {"type": "integer"}},
+        "additionalProperties": False,
+    }
+    values = [{"id": "ab"}, {"id": "a1"}, {"id": 5}, {"x_a": 1}, {"x_a": "b"}, {"y": 1}, [1]]
+    values += [{"tags": tags} for tags in ([1, True], [1, 1.0], [{"a": 1, "b": 2}, {"b": 2, "a": 1}])]
+    for value in values:
+        expected = jsonschema.Draft202012Validator(schema).is_valid(value)
+        assert rk.FormatVerifier(schema=schema)(json.dumps(value), None).correct == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pattern": "(a"},
+        {"pattern": 5},
+        {"pattern": "a", "schema": {}},
+        {"pattern": "a", "timeout": 0},
+        {"schema": {"type": "text"}},
+        {"schema": [1]},
+        {"schema": {"properties": {"a": {"pattern": "(a"}}}},
+        {"schema": {"properties": {"a": {"$ref": "#/$defs/gone"}}}},
+        {"schema": {"properties": {"a": {"allOf": [{"$ref": "#/properties/a"}]}}}},
+        {"schema": {"patternProperties": {"a": {}}, "unevaluatedProperties": False}},
+    ],
+)
+def test_a_malformed_format_is_an_error_at_once(options):
+    with pytest.raises(rk.InputError):
+        rk.FormatVerifier(**options)
+
+
+def test_local_references_work_and_remote_ones_are_never_fetched():
+    tree = {"$defs": {"node": {"type": ["array", "integer"], "items": {"$ref": "#/$defs/node"}}}}
+    verifier = rk.FormatVerifier(schema=tree | {"$ref": "#/$defs/node"})
+    assert [verifier(text, None).score for text in ("[[1], 2]", '[["a"]]')] == [1, 0]
+
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            self.send_error(404)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            with pytest.raises(rk.BadReferenceError, match="Nothing is fetched"):
+                rk.FormatVerifier(schema={"items": {"$ref": f"http://127.0.0.1:{server.server_port}/a.json"}})
+        finally:
+            server.shutdown()
+    assert not requests

@@ -1,0 +1,97 @@
+"""What the format, field, tool-call and constraint verifiers all promise."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rlvr_kit as rk
+
+VERIFIERS = {
+    "format": rk.FormatVerifier(),
+    "fields": rk.FieldVerifier(),
+    "tool_calls": rk.ToolCallVerifier(),
+    "constraints": rk.ConstraintVerifier(),
+}
+CALL = [{"name": "f", "arguments": {"a": [1]}}]
+SOLVED = [
+    ("format", {"pattern": r"<a>(\w+)</a>"}, "<a>b</a>"),
+    ("format", {"schema": {"type": "object", "required": ["b"]}}, '{"b": {"b": 1}}'),
+    ("fields", {"a": {"a": 1}}, '{"a": {"a": 1}}'),
+    ("tool_calls", CALL, json.dumps(CALL)),
+    ("tool_calls", CALL, "<tool_call>f(a=[1])</tool_call>"),
+    ("constraints", [{"kind": "has_deadline"}], "Reply by noon"),
+]
+PIECES = [
+    "{",
+    "[",
+    "(",
+    '{"a":',
+    "f(a=",
+    '"',
+    "'",
+    '\\"',
+    "<think>",
+    "<answer>",
+    "<tool_call>",
+    "```",
+    "9",
+    "\0",
+]
+
+
+@pytest.mark.parametrize(("kind", "reference", "right"), SOLVED)
+def test_truncated_huge_and_deep_output_scores_zero_with_a_reason(kind, reference, right):
+    verifier = VERIFIERS[kind]
+    assert verifier(right, reference).correct
+    broken = [right[:end] for end in range(len(right))]
+    broken += [piece * count for piece in PIECES for count in (9_000, 200_000)]
+    broken += ['{"a":' * 5000 + "1" + "}" * 5000, '{"a": ' + "9" * 5000 + "}", right + " word" * 30_000]
+    for completion in broken:
+        verdict = verifier(completion, reference)
+        assert (verdict.score, bool(verdict.detail)) == (0, True), completion[:40]
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.sampled_from([*PIECES, *"}]),: \n\ud800", "</answer>", "</tool_call>", '"name":', "1e999"]))
+)
+def test_no_text_raises(pieces):
+    for kind, reference, _ in SOLVED:
+        verdict = VERIFIERS[kind]("".join(pieces), reference)
+        assert verdict.detail
+        assert verdict == VERIFIERS[kind]("".join(pieces), reference)
+
+
+def test_only_a_closing_marker_lets_a_cut_off_completion_count():
+    marked = ["<answer>{}</answer> and", "```json\n{}\n``` and", "{} and"]
+    assert [VERIFIERS["fields"](text.format('{"a": 1}'), {"a": 1}).unmarked for text in marked] == [0, 0, 1]
+    assert [VERIFIERS[kind](right, reference).unmarked for kind, reference, right in SOLVED] == [
+        1,
+        1,
+        1,
+        1,
+        0,
+        1,
+    ]
+
+
+def test_a_repr_shows_the_options_and_no_addresses():
+    assert repr(rk.FormatVerifier(pattern="a")) == "FormatVerifier(pattern='a')"
+    assert repr(rk.FieldVerifier(weights={"a": 2})) == "FieldVerifier(weights={'a': 2})"
+    assert repr(rk.ToolCallVerifier(tools={"f": lambda: 1})) == "ToolCallVerifier(tools={'f': <lambda>})"
+    assert repr(rk.ConstraintVerifier()) == "ConstraintVerifier()"
+
+
+@pytest.mark.parametrize("difficulty", [1, 2, 5])
+@pytest.mark.parametrize("kind", VERIFIERS)
+def test_built_in_tasks_are_seeded_disjoint_and_readable(kind, difficulty):
+    tasks = rk.load_tasks(kind, difficulty=difficulty, size=100)
+    assert tasks == rk.load_tasks(kind, difficulty=difficulty, size=100)
+    assert tasks != rk.load_tasks(kind, difficulty=difficulty, size=100, seed=1)
+    assert len(tasks.held_out) >= 100
+    assert not {task.text for task in tasks} & {task.text for task in tasks.held_out}
+    for task in tasks:
+        VERIFIERS[kind].check_reference(json.dumps(task.reference))
+        assert not VERIFIERS[kind](task.text, task.reference).correct
