@@ -11,3 +11,7 @@ class BadReferenceError(InputError):
 
 class VerifierError(RuntimeError):
     """A verifier raised, or returned something that is not a score."""
+
+
+class TrainingError(RuntimeError):
+    """Training had to stop. The steps that it finished are kept."""

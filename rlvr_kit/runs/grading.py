@@ -1,11 +1,14 @@
 """Applies a verifier to tasks, for training, evaluation and regrading alike. Knows nothing of rewards."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rlvr_kit.errors import BadReferenceError, VerifierError
+from rlvr_kit.errors import BadReferenceError, InputError, VerifierError
 from rlvr_kit.tasks.task import Task
-from rlvr_kit.verifiers.base import Verdict, Verifier
+from rlvr_kit.verifiers.base import Verdict, Verifier, VerifierLike, as_verifier
+
+# One verifier for all tasks, or one for each `Task.kind`.
+Verifiers = Verifier | dict[str, Verifier]
 
 TRUNCATED = Verdict(
     0.0,
@@ -15,10 +18,25 @@ TRUNCATED = Verdict(
 REFERENCES_SHOWN = 5
 
 
-def check_references(verifier: Verifier, tasks: Iterable[Task]) -> None:
+def as_verifiers(verifier: VerifierLike | Mapping[str, VerifierLike]) -> Verifiers:
+    if isinstance(verifier, Mapping):
+        return {kind: as_verifier(each) for kind, each in verifier.items()}
+    return as_verifier(verifier)
+
+
+def verifier_for(verifiers: Verifiers, task: Task) -> Verifier:
+    if isinstance(verifiers, dict) and task.kind not in verifiers:
+        raise InputError(
+            f"There is no verifier for {_name(task)}, of kind {task.kind!r}, only for {list(verifiers)}."
+        )
+    return verifiers[task.kind] if isinstance(verifiers, dict) else verifiers
+
+
+def check_references(verifiers: Verifiers, tasks: Iterable[Task]) -> None:
     """Raise one error that covers every reference that the verifier cannot read."""
     problems = []
-    for task in {repr(task.reference): task for task in tasks}.values():
+    for task in {(task.kind, repr(task.reference)): task for task in tasks}.values():
+        verifier = verifier_for(verifiers, task)
         try:
             verifier.check_reference(task.reference)
         except BadReferenceError as error:
@@ -32,11 +50,11 @@ def check_references(verifier: Verifier, tasks: Iterable[Task]) -> None:
         shown = problems[:REFERENCES_SHOWN]
         if len(problems) > len(shown):
             shown.append(f"... and {len(problems) - len(shown):,} more")
-        raise BadReferenceError("\n  ".join([f"{verifier!r} cannot read these references:", *shown]))
+        raise BadReferenceError("\n  ".join([f"{verifiers!r} cannot read these references:", *shown]))
 
 
 def grade(
-    verifier: Verifier, tasks: Sequence[Task], completions: Sequence[str], truncated: Sequence[bool]
+    verifier: Verifiers, tasks: Sequence[Task], completions: Sequence[str], truncated: Sequence[bool]
 ) -> list[dict[str, Any]]:
     """A record row for each completion. One that was `truncated` counts only if it marked its answer."""
     rows = []
@@ -60,7 +78,15 @@ def grade(
     return rows
 
 
-def _verdicts(verifier: Verifier, tasks: Sequence[Task], completions: Sequence[str]) -> list[Verdict]:
+def _verdicts(verifier: Verifiers, tasks: Sequence[Task], completions: Sequence[str]) -> list[Verdict]:
+    if isinstance(verifier, dict):
+        verdicts_at: dict[int, Verdict] = {}
+        for kind in dict.fromkeys(task.kind for task in tasks):
+            rows = [row for row, task in enumerate(tasks) if task.kind == kind]
+            own = verifier_for(verifier, tasks[rows[0]])
+            found = _verdicts(own, [tasks[row] for row in rows], [completions[row] for row in rows])
+            verdicts_at |= zip(rows, found, strict=True)
+        return [verdicts_at[row] for row in range(len(tasks))]
     try:
         verdicts = verifier.batch(completions, [task.reference for task in tasks])
         if all(isinstance(verdict, Verdict) for verdict in verdicts):

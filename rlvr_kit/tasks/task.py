@@ -28,7 +28,7 @@ class Task:
     prompt: Prompt
     reference: Any
     kind: str = ""
-    """The generator's name, for a built-in task."""
+    """Picks the verifier in a run that has several. A built-in task has its generator's name."""
 
     def __post_init__(self) -> None:
         is_chat = isinstance(self.prompt, list) and all(
@@ -62,6 +62,10 @@ class TaskSet(list[Task]):
     def __getitem__(self, index: Any) -> Any:
         chosen = super().__getitem__(index)
         return TaskSet(chosen, self.held_out, self.name) if isinstance(index, slice) else chosen
+
+    def __add__(self, other: list[Any]) -> "TaskSet":
+        other = other if isinstance(other, TaskSet) else TaskSet(other)
+        return TaskSet([*self, *other], self.held_out + other.held_out, f"{self.name} + {other.name}")
 
     def __repr__(self) -> str:
         return f"<TaskSet {self.name}: {len(self):,} tasks, {len(self.held_out):,} more held out>"

@@ -1,0 +1,69 @@
+"""`train`: checks its input, then joins a training job to the live figure."""
+
+import gc
+import os
+from pathlib import Path
+from typing import Any
+
+from rlvr_kit.errors import InputError
+from rlvr_kit.runs.grading import as_verifiers, check_references
+from rlvr_kit.runs.run import Run, load_run
+from rlvr_kit.runs.writer import check_unused
+from rlvr_kit.tasks.loading import load_tasks
+from rlvr_kit.tasks.splits import split_tasks
+from rlvr_kit.tasks.task import TaskSet
+from rlvr_kit.training.settings import Settings
+from rlvr_kit.views.live import LiveFigure
+
+
+def train(
+    tasks: Any,
+    verifier: Any,
+    *,
+    model: str | Path | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    out: str | Path | None = None,
+    eval_tasks: Any = None,
+    resume: bool = False,
+    **more: Any,
+) -> Run:
+    """Train a model by GRPO, with a verifier's score as the reward, and return the run.
+
+    Whatever you leave out is picked to suit the hardware and the model, and printed.
+
+    tasks: a list of Tasks, or anything that `load_tasks` takes.
+    verifier: a Verifier, a function (completion, reference), or a dict of them by task kind.
+    model: a hub id or a folder.
+    steps: a step samples `prompts_per_step` × `group_size` answers, grades them and updates the weights.
+    out: the run's folder, by default a fresh one under runs/. A run is never overwritten.
+    eval_tasks: held-out tasks, by default the source's own or a part of `tasks`. Pass [] for no evaluation.
+    resume: continue the run in `out` from its last checkpoint, if there is a run.
+
+    More settings: prompts_per_step, group_size, max_new_tokens, learning_rate, temperature, top_p,
+    instruction (added to bare questions; "" for none), lora, device, precision, checkpoint_every, eval_every,
+    save_model. Any other goes to TRL's GRPOConfig, such as beta or loss_type.
+    """
+    settings = Settings.parse(model=model, steps=steps, seed=seed, **more)
+    if resume and out is None:
+        raise InputError("resume=True needs `out`, the folder of the run.")
+    if out is not None and not resume and os.environ.get("RANK", "0") == "0":
+        check_unused(out)
+    verifier, tasks = as_verifiers(verifier), load_tasks(tasks)
+    if eval_tasks is not None:
+        eval_tasks = [] if isinstance(eval_tasks, list) and not eval_tasks else load_tasks(eval_tasks)
+    train_tasks, held_out = split_tasks(tasks, eval_tasks)
+    check_references(verifier, [*tasks, *held_out])
+
+    from rlvr_kit.training.job import Job, quiet_loading  # Only now, since torch takes seconds to load.
+
+    live = LiveFigure()
+    try:
+        with quiet_loading():
+            folder = Job(TaskSet(train_tasks, held_out, tasks.name), verifier, settings).run(
+                out, resume, live
+            )
+    finally:
+        gc.collect()  # A trainer is full of cycles, and holds gigabytes.
+    live(folder, final=True)
+    return load_run(folder)

@@ -1,0 +1,127 @@
+"""Translates Settings into TRL's GRPOConfig. A setting that would have no effect is an error."""
+
+import math
+from dataclasses import fields
+from difflib import get_close_matches
+from fnmatch import fnmatch
+from typing import Any
+
+from trl import GRPOConfig
+
+from rlvr_kit.errors import InputError
+from rlvr_kit.training.settings import Settings
+
+# GRPOConfig settings that the kit decides, and what to use in their place.
+REPLACED = {
+    "out": ("output_dir",),
+    "steps": ("max_steps", "num_train_epochs"),
+    "group_size": ("num_generations",),
+    "max_new_tokens": ("max_completion_length",),
+    "prompts_per_step": ("generation_batch_size", "steps_per_generation"),
+    "device": ("use_cpu",),
+    "precision": ("bf16", "fp16"),
+    "checkpoint_every and save_model": ("save_*", "enable_jit_checkpoint", "push_to_hub", "hub_*"),
+    "resume": ("resume_from_checkpoint", "ignore_data_skip", "restore_callback_states_from_checkpoint"),
+    "eval_tasks and eval_every": (
+        "*eval*",
+        "*best*",
+        "greater_is_better",
+        "prediction_loss_only",
+        "include_for_metrics",
+    ),
+    "tasks and seed": (
+        "shuffle_dataset",
+        "data_seed",
+        "dataloader_*",
+        "*_column*",
+        "train_sampling_strategy",
+        "label_*",
+    ),
+    "per_device_train_batch_size": ("auto_find_batch_size",),
+    "your own GRPOTrainer with rk.attach": (
+        "logging_steps",
+        "logging_strategy",
+        "disable_tqdm",
+        "do_*",
+        "max_tool_calling_iterations",
+    ),
+}
+
+
+# transformers 5.23 renamed the setting.
+CHECKPOINTING_NAMES = ("activation_checkpointing", "gradient_checkpointing")
+
+
+def check_passed_through(settings: Settings) -> None:
+    known = [setting.name for setting in fields(GRPOConfig) if setting.init]
+    for name in settings.grpo:
+        if name not in known:
+            close = get_close_matches(name, [setting.name for setting in fields(Settings)] + known, n=1)
+            raise InputError(
+                f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
+            )
+        for replacement, patterns in REPLACED.items():
+            if any(fnmatch(name, pattern) for pattern in patterns):
+                raise InputError(f"rk.train sets {name} itself. Use {replacement}.")
+
+
+def build_config(
+    settings: Settings, processes: int, fitting_tokens: int, prompt_tokens: int, packed: bool
+) -> GRPOConfig:
+    """`fitting_tokens` bounds a micro-batch, unless the user has set its size."""
+    assert settings.steps and settings.prompts_per_step and settings.max_new_tokens
+    group_size, new_tokens = settings.group_size, settings.max_new_tokens
+    rows, remainder = divmod(settings.prompts_per_step * group_size, processes)
+    if remainder:
+        raise InputError(f"prompts_per_step × group_size must be a multiple of the {processes} processes.")
+
+    def fits(size: int) -> bool:
+        prompts = min(size, math.ceil(size / group_size) + 1) if packed else size
+        return prompts * prompt_tokens + size * new_tokens <= fitting_tokens
+
+    size, accumulation = (
+        settings.grpo.get(name) for name in ("per_device_train_batch_size", "gradient_accumulation_steps")
+    )
+    if size is None and accumulation:
+        size = rows // accumulation
+    elif size is None:
+        size = max((size for size in range(1, rows + 1) if rows % size == 0 and fits(size)), default=1)
+    if size < 1 or rows % (size * (accumulation or 1)):
+        raise InputError(
+            f"per_device_train_batch_size × gradient_accumulation_steps must divide the {rows} completions "
+            "that a device gets each step (prompts_per_step × group_size)."
+        )
+    accumulation = accumulation or rows // size
+    updates_per_step = rows // (size * accumulation) * settings.grpo.get("num_iterations", 1)
+    defaults: dict[str, Any] = {
+        "lr_scheduler_type": "constant",
+        "disable_dropout": True,
+        "pad_to_multiple_of": None,
+        "logging_nan_inf_filter": False,
+    }
+    if not settings.grpo.keys() & set(CHECKPOINTING_NAMES):
+        defaults[next(name for name in CHECKPOINTING_NAMES if hasattr(GRPOConfig, name))] = not fits(1)
+    decided: dict[str, Any] = {
+        "max_steps": settings.steps * updates_per_step,
+        "seed": settings.seed % 2**31,
+        "num_generations": group_size,
+        "max_completion_length": new_tokens,
+        "per_device_train_batch_size": size,
+        "gradient_accumulation_steps": accumulation,
+        "steps_per_generation": rows // size,
+        "learning_rate": settings.learning_rate,
+        "temperature": settings.temperature,
+        "top_p": settings.top_p,
+        "use_cpu": settings.device == "cpu",
+        "bf16": settings.precision == "bf16",
+        "fp16": settings.precision == "fp16",
+        "save_strategy": "no",
+        "logging_steps": 1,
+        "disable_tqdm": True,
+        "ignore_data_skip": True,
+        "dataloader_pin_memory": False,
+    }
+    try:
+        return GRPOConfig(**defaults | settings.grpo | decided)
+    except ValueError as error:
+        raise InputError(f"TRL refuses these settings: {error}") from None

@@ -1,0 +1,87 @@
+"""Packs token sequences as a trie, so that a shared prefix goes through the model once and padding never does."""
+
+from collections.abc import Sequence
+from os.path import commonprefix
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from rlvr_kit.training.attention import forward
+
+# Nodes attend in blocks, each to its own nodes and their ancestors. One mask over all would be quadratic.
+BLOCK = 128
+
+
+class Trie:
+    """One node for each distinct prefix, in depth-first order. `paths[i]` lists the nodes of sequence i."""
+
+    def __init__(self, sequences: Sequence[list[int]], device: torch.device) -> None:
+        self.paths: list[list[int]] = [[] for _ in sequences]
+        tokens: list[int] = []
+        depths: list[int] = []
+        last_descendant: dict[int, int] = {}
+        previous: list[int] = []
+        path: list[int] = []
+        for index in sorted(range(len(sequences)), key=sequences.__getitem__):
+            sequence = sequences[index]
+            shared = len(commonprefix([previous, sequence]))  # noqa: RUF071 (these are not paths)
+            path = path[:shared] + list(range(len(tokens), len(tokens) + len(sequence) - shared))
+            tokens += sequence[shared:]
+            depths += range(shared, len(sequence))
+            last_descendant |= dict.fromkeys(path, len(tokens) - 1)
+            self.paths[index], previous = path, sequence
+        self.tokens = torch.tensor([tokens], device=device)
+        self.depths = torch.tensor([depths], device=device)
+
+        nodes = torch.arange(len(tokens), device=device)
+        reach = torch.tensor(list(last_descendant.values()), device=device)
+        self._seen, self._masks = [], []
+        for start in range(0, len(tokens), BLOCK):
+            block = nodes[start : start + BLOCK, None]
+            seen = nodes[: start + BLOCK][reach[: start + BLOCK] >= start]
+            self._seen.append(seen)
+            self._masks.append(torch.where((seen <= block) & (block <= reach[seen]), 0.0, -torch.inf))
+
+    def attend(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None
+    ) -> Tensor:
+        """Each node attends to itself and its ancestors."""
+        self._masks = [mask.to(query.dtype) for mask in self._masks]
+        seen, sizes = torch.cat(self._seen), [len(nodes) for nodes in self._seen]
+        key, value = key.index_select(2, seen), value.index_select(2, seen)
+        if not query.is_cpu:  # With a mask, the fused GPU kernels need a key head for each query head.
+            key, value = (part.repeat_interleave(query.size(1) // part.size(1), 1) for part in (key, value))
+        blocks = zip(
+            query.split(BLOCK, 2), key.split(sizes, 2), value.split(sizes, 2), self._masks, strict=True
+        )
+        return torch.cat(
+            [scaled_dot_product_attention(*block, scale=scale, enable_gqa=query.is_cpu) for block in blocks],
+            2,
+        )
+
+
+def packed_log_probs(
+    model: nn.Module,
+    prompts: Sequence[list[int]],
+    completions: Sequence[list[int]],
+    temperature: float = 1.0,
+    with_entropy: bool = False,
+) -> tuple[Tensor, Tensor | None]:
+    """The log-probability of every completion token, end to end in row order, and the entropy there if asked."""
+    device = next(model.parameters()).device
+    trie = Trie(
+        [(prompt + completion)[:-1] for prompt, completion in zip(prompts, completions, strict=True)], device
+    )
+    predictors = [
+        node for prompt, path in zip(prompts, trie.paths, strict=True) for node in path[len(prompt) - 1 :]
+    ]
+    distinct, rows = torch.tensor(predictors, device=device).unique(return_inverse=True)
+    logits = forward(model, trie.attend, trie.tokens, trie.depths, distinct).squeeze(0).float()
+    log_probs = (logits if temperature == 1 else logits / temperature).log_softmax(-1)
+    targets = torch.tensor([token for completion in completions for token in completion], device=device)
+    return log_probs[rows, targets], entropy(log_probs)[rows] if with_entropy else None
+
+
+def entropy(log_probs: Tensor) -> Tensor:
+    return -(log_probs.exp() * log_probs).sum(-1)

@@ -1,0 +1,84 @@
+"""Loads a model, and turns tasks into its prompts and its tokens into the text that is graded."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+
+from rlvr_kit.errors import InputError
+from rlvr_kit.tasks.task import Prompt, Task, fingerprint
+
+
+def load_model(name: str, options: dict[str, Any]) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+    """Weights are float32 unless `options` say otherwise: in half precision, small updates round away."""
+    shared = {key: options[key] for key in ("revision", "token", "trust_remote_code") if key in options}
+    try:
+        model = AutoModelForCausalLM.from_pretrained(name, **{"dtype": torch.float32, **options})
+        tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left", **shared)
+    except (OSError, ValueError) as error:
+        hint = (
+            "The folder holds no causal language model."
+            if Path(name).is_dir()
+            else (
+                "It is not a folder, and not a causal language model that the hub serves. Check the name and the network."
+            )
+        )
+        raise InputError(f"Cannot load the model {name!r}. {hint} ({str(error).splitlines()[0]})") from None
+    if not tokenizer.encode("1 + 1", add_special_tokens=False):
+        raise InputError(f"Cannot load the model {name!r}: it has no tokenizer.")
+    return model, tokenizer
+
+
+def weights_fingerprint(model: PreTrainedModel) -> str:
+    """From a sample of each tensor, which is quick and tells any two trainings apart."""
+    return fingerprint(
+        [weight.flatten()[:: weight.numel() // 61 + 1].tolist() for weight in model.parameters()]
+    )
+
+
+class ChatFormat:
+    """A tokenizer with its chat template's options. Models without a template get plain text."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, options: dict[str, Any]) -> None:
+        self.tokenizer, self.options = tokenizer, options
+
+    def prompt(self, task: Task, instruction: str) -> Prompt:
+        """What the model is asked. Chat messages stay as their author wrote them."""
+        text = task.text
+        if isinstance(task.prompt, str) and instruction not in text:
+            text += ("\n\n" if "\n" in text else " ") + instruction
+        if not self.tokenizer.chat_template:
+            return f"Question: {text}\nAnswer:"
+        return [{"role": "user", "content": text}] if isinstance(task.prompt, str) else task.prompt
+
+    def render(self, prompt: Prompt) -> str:
+        if isinstance(prompt, str):
+            return prompt
+        return str(
+            self.tokenizer.apply_chat_template(
+                prompt, add_generation_prompt=True, tokenize=False, **self.options
+            )
+        )
+
+    def encode(self, prompts: Sequence[Prompt]) -> list[list[int]]:
+        texts = [self.render(prompt) for prompt in prompts]
+        return self.tokenizer(texts, add_special_tokens=isinstance(prompts[0], str), verbose=False)[
+            "input_ids"
+        ]
+
+    def opens_thinking(self, prompt: Prompt) -> bool:
+        return self.render(prompt).rstrip().endswith("<think>")
+
+    def decode(
+        self, prompt: Prompt, completions: Sequence[list[int]], stop_ids: Sequence[int]
+    ) -> tuple[list[str], list[bool]]:
+        """Each completion's text, and whether it was cut off. `<think>` and `<tool_call>` tokens are kept."""
+        dropped = {*stop_ids, self.tokenizer.pad_token_id}
+        # Where the template opens the think block, the verifier must still know that it is open.
+        opening = "<think>" if self.opens_thinking(prompt) else ""
+        texts = [
+            opening + str(self.tokenizer.decode([i for i in ids if i not in dropped])) for ids in completions
+        ]
+        return texts, [not ids or ids[-1] not in dropped for ids in completions]

@@ -1,0 +1,83 @@
+"""Picks what the user left open: device, precision, model, lengths, learning rate and micro-batch size."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel
+
+from rlvr_kit.errors import InputError
+from rlvr_kit.training.settings import Settings
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Apache-2.0, no thinking mode, solves some GSM8K problems and not others, and has a very small key-value cache.
+GPU_MODEL = "Qwen/Qwen2.5-0.5B-Instruct"
+
+CPU_PRESET = {"steps": 40, "prompts_per_step": 4, "max_new_tokens": 256, "lora": False}
+# LoRA, because one full checkpoint of 0.5B weights with Adam's state is 6 GB, too much for a free Drive.
+GPU_PRESET = {"steps": 100, "prompts_per_step": 8, "max_new_tokens": 384, "lora": True}
+LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}
+
+SMALL_PARAMETERS = 400_000_000
+# What a small model needs to answer each kind of built-in task.
+SHORT_ANSWER_TOKENS = {"arithmetic": 24}
+THINKING_TOKENS = 2048
+# Fixed, not read from the machine, so that a seed gives the same run whatever else is open.
+CPU_ACTIVATION_BYTES = 4 << 30
+
+
+def fill(settings: Settings, **defaults: Any) -> Settings:
+    return replace(
+        settings, **{name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    )
+
+
+def pick_hardware(settings: Settings) -> Settings:
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        raise InputError("device is 'cuda', but torch finds no CUDA GPU.")
+    settings = fill(settings, device="cuda" if torch.cuda.is_available() else "cpu")
+    if settings.device == "cuda":
+        native_bf16 = torch.cuda.get_device_capability() >= (8, 0)
+        return fill(settings, model=GPU_MODEL, precision="bf16" if native_bf16 else "fp16")
+    if settings.precision == "fp16":
+        raise InputError("precision 'fp16' needs a GPU. On a CPU use 'bf16' or 'fp32'.")
+    native_bf16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return fill(settings, model=SMALL_MODEL, precision="bf16" if native_bf16 else "fp32")
+
+
+def describe_device(settings: Settings) -> str:
+    if settings.device == "cuda":
+        return torch.cuda.get_device_name()
+    declined = (
+        ", not Apple's GPU (MPS), on which the kit is untested" if torch.backends.mps.is_available() else ""
+    )
+    return f"CPU ({torch.get_num_threads()} threads{declined})"
+
+
+def pick_for_model(settings: Settings, parameters: int, kinds: Collection[str], thinks: bool) -> Settings:
+    """A small model gets the CPU preset on every device, so that a whole class sees the same lesson."""
+    small = parameters < SMALL_PARAMETERS
+    if thinks:
+        settings = fill(settings, max_new_tokens=THINKING_TOKENS)
+    elif small and all(kind in SHORT_ANSWER_TOKENS for kind in kinds):
+        settings = fill(settings, max_new_tokens=max(SHORT_ANSWER_TOKENS[kind] for kind in kinds))
+    settings = fill(settings, **(GPU_PRESET if settings.device == "cuda" and not small else CPU_PRESET))
+    full_rate = 2e-5 if parameters < SMALL_PARAMETERS / 2 else 1e-5 if small else 3e-6
+    return fill(settings, learning_rate=round(10 * full_rate, 9) if settings.lora else full_rate)
+
+
+def tokens_that_fit(model: PreTrainedModel, settings: Settings) -> int:
+    """How many tokens one forward and backward pass can hold, by an estimate of their activations."""
+    config = model.config.get_text_config()
+    hidden, inner = config.hidden_size, getattr(config, "intermediate_size", None)
+    inner = inner if isinstance(inner, int) else 4 * hidden
+    size = 4 if settings.precision == "fp32" else 2
+    layer_bytes = 16 * hidden + size * (12 * hidden + (6 if settings.lora else 4) * inner)
+    token_bytes = config.num_hidden_layers * layer_bytes + 14 * config.vocab_size
+    if settings.device == "cpu":
+        return CPU_ACTIVATION_BYTES // token_bytes
+    memory = torch.cuda.get_device_properties().total_memory * torch.cuda.get_per_process_memory_fraction()
+    # Weights and their half-precision copy; without LoRA also gradients and Adam's two moments.
+    resident = model.num_parameters() * (6 if settings.lora else 18)
+    return int(0.85 * memory - resident) // token_bytes
