@@ -18,6 +18,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "BadReferenceError": "errors",
+    "CodeVerifier": "verifiers.code",
     "ConstraintVerifier": "verifiers.constraints",
     "FieldVerifier": "verifiers.fields",
     "FormatVerifier": "verifiers.format",

@@ -1,0 +1,9 @@
+"""Grades code by running it. docs/code-verifier.md shows how the processes fit together.
+
+In your process: verifier, pool, syscalls. In a worker: supervisor and confine, which start the sandboxed
+judge (suite, program) and each sandboxed answer. Those two talk through link and values.
+"""
+
+from rlvr_kit.verifiers.code.verifier import CodeVerifier
+
+__all__ = ["CodeVerifier"]

@@ -1,0 +1,279 @@
+"""A worker's trusted process: it holds the tests and decides the verdict, and never runs the answer's code."""
+
+import _socket
+import errno
+import json
+import os
+import random
+import struct
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from types import CodeType, FrameType, ModuleType, TracebackType
+from typing import Any
+
+from rlvr_kit.verifiers.code.link import (
+    BUDGET,
+    CHANNEL,
+    HOST,
+    OUT_OF_MEMORY,
+    USAGE,
+    Broken,
+    Link,
+    Remote,
+    receive,
+    send,
+)
+from rlvr_kit.verifiers.code.program import UNREADABLE, compile_answer
+from rlvr_kit.verifiers.code.suite import BadSuite, Names, Outcome, Suite, run
+from rlvr_kit.verifiers.code.values import Call
+
+CHECK_SECONDS = 10.0
+
+
+class Stopped(BaseException):
+    """Ends a grading with a score of 0. Its arguments are the reason and the detail."""
+
+
+class GuardedLink(Link):
+    """The tests' end. An answer may use what a test hands it, but may not reach through it into the judge."""
+
+    def __init__(self, descriptor: int, answer: "Answer") -> None:
+        super().__init__(descriptor, answer.own, {})
+        self.answer = answer
+
+    def ask(self, operation: str, *arguments: Any) -> Any:
+        self.answer.uses += operation not in ("find", "load", "isinstance")
+        captured = sys.stdout is not sys.__stdout__
+        printed = os.fstat(self.answer.output).st_size if captured else 0
+        try:
+            return super().ask(operation, *arguments)
+        except StopIteration:
+            if operation == "next" or self.answer.expects_stop:
+                raise
+            # It would end a loop in the tests early, as though the cases had run out.
+            raise RuntimeError("the answer raised StopIteration") from None
+        finally:
+            if captured:
+                sys.stdout.write(self.answer.printed(printed))
+
+    def perform(self, operation: str, arguments: list[Any]) -> Any:
+        if not any(self.handles.get(id(value), [""])[0] == "object" for value in arguments[:2]):
+            raise TypeError("not an object of the tests")
+        if operation in ("call", "getattr", "setattr", "delattr"):
+            target, name = arguments[:2]
+            if self.handles[id(target)][0] != "object":
+                raise TypeError("not an object of the tests")
+            if operation != "call" and not _may_touch(target, name, writing=operation != "getattr"):
+                raise AttributeError(name)
+        return super().perform(operation, arguments)
+
+    def handle(self, value: Any, call: Call) -> list[Any]:
+        if type(value) in (CodeType, FrameType, ModuleType, TracebackType):
+            raise AttributeError("the tests' frames, code and modules are private")
+        return super().handle(value, call)
+
+
+def _may_touch(target: Any, name: Any, writing: bool) -> bool:
+    # str.format would follow private attributes on the answer's behalf.
+    if type(name) is not str or name.startswith(("_", "format")):
+        return not writing and type(name) is str and name in ("__name__", "__qualname__")
+    return not writing or (
+        type(target).__module__ == "tests" and not callable(getattr(type(target), name, None))
+    )
+
+
+class Answer:
+    """An answer's process, which the supervisor lends. After a crash, the next test gets a new one."""
+
+    def __init__(self, control: _socket.socket, programs: bytes, seconds: float, suite: Suite | None) -> None:
+        self.control, self.programs, self.seconds = control, programs, seconds
+        self.entry_point = suite.entry_point if suite else ""
+        self.expects_stop = bool(suite and "StopIteration" in suite.source)
+        self.own: Any = {}.get
+        self.link: Link | None = None
+        self.uses = 0
+        self.killed = False
+        self.missing: NameError | None = None
+
+    def borrow(self) -> None:
+        self.control.send(BUDGET.pack(self.seconds))
+        descriptors = self.control.recvmsg(1, _socket.CMSG_SPACE(8))[1][0][2]
+        channel, self.output = struct.unpack("ii", descriptors)
+        self.link = GuardedLink(channel, self)
+        self.found: dict[str, Any] = {}
+
+    def load(self, stdin: str | None = None) -> None:
+        assert self.link
+        self.link.ask("load", self.programs, self.entry_point, stdin)
+
+    def find(self, name: str) -> Any:
+        if name in self.found:
+            return self.found[name]
+        assert self.link
+        try:
+            value = self.link.ask("find", name)
+        except Exception:
+            self.uses += 1
+            self.missing = NameError(f"the answer does not define {name}")
+            raise self.missing from None
+        if type(value) is Remote:
+            self.found[name] = value
+        else:
+            self.uses += 1
+        return value
+
+    def printed(self, start: int = 0) -> str:
+        size = max(0, os.fstat(self.output).st_size - start)
+        return os.pread(self.output, size, start).decode(errors="replace")
+
+    def stop(self) -> int:
+        """End the process, enforce its limits, and give its exit code."""
+        assert self.link
+        link, self.link = self.link, None
+        self.control.send(b".")
+        code, seconds, overfull = USAGE.unpack(self.control.recv(USAGE.size))
+        self.killed |= link.broken and code == -9
+        link.broken = True
+        os.close(link.descriptor)
+        os.close(self.output)
+        self.seconds -= seconds
+        if self.seconds <= 0:
+            raise Stopped("timeout", "It ran over the time limit.")
+        if overfull:
+            raise Stopped("exception", "It overfilled its scratch folder.")
+        return code
+
+
+def _crash(code: int) -> BaseException:
+    return MemoryError() if code == OUT_OF_MEMORY else ChildProcessError("its process ended without a result")
+
+
+def _run_asserts(answer: Answer, suite: Suite) -> list[Outcome]:
+    def attempt(code: CodeType) -> tuple[BaseException | None, bool]:
+        uses, failure, answer.missing = answer.uses, None, None
+        try:
+            if not answer.link:
+                answer.borrow()
+                answer.load()
+            exec(code, names.scope)
+        except BaseException as error:
+            failure = error.with_traceback(None)
+        # A test's own `except` must not turn a crash or a missing function into a pass.
+        if answer.link and answer.link.broken:
+            return _crash(answer.stop()), True
+        return answer.missing or failure, answer.uses > uses
+
+    answer.own = lambda name: names.own(name)
+    try:
+        answer.borrow()
+        names = Names(suite, answer.find)
+        answer.load()
+    except BaseException as error:
+        return [Outcome("Loading the code", _crash(answer.stop()) if type(error) is Broken else error, True)]
+    random.seed(0)  # Tests that draw random cases give the same verdict every time.
+    return list(run(suite.steps, names.scope, attempt))
+
+
+def _run_pairs(answer: Answer, pairs: list[list[str]]) -> Iterator[Outcome]:
+    for stdin, expected in pairs:
+        failure: BaseException | None = None
+        try:
+            answer.borrow()
+            answer.load(stdin)
+        except BaseException as error:
+            failure = error
+        printed, code = answer.printed(), answer.stop()
+        if type(failure) is Broken:
+            failure = _crash(code) if code else None
+        if failure is None and _tidy(printed) != _tidy(expected):
+            failure = AssertionError(f"it printed {printed[:60]!r}, not {expected[:60]!r}")
+        yield Outcome(f"The input {stdin[:60]!r}", failure, True)
+
+
+def _tidy(output: str) -> list[str]:
+    return [line.rstrip() for line in output.rstrip().split("\n")]
+
+
+def _failure(outcome: Outcome) -> tuple[str, str]:
+    error, message = outcome.error, ""
+    with suppress(BaseException):
+        message = str(error)[:200]
+    where = outcome.source.partition("\n")[0][:200]
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+        return "memory", f"{where} ran out of memory."
+    if isinstance(error, AssertionError):
+        return "failed_test", f"{where} failed{': ' * bool(message)}{message}."
+    return "exception", f"{where} raised {type(error).__name__[:80]}{': ' * bool(message)}{message}."
+
+
+class Judge:
+    def __init__(self) -> None:
+        self.control = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, CHANNEL)
+        self.suite = lru_cache(1024)(lambda reference: Suite(json.loads(reference)))
+        self.check = lru_cache(1024)(self._check)
+
+    def grade(self, code: str | None, reference: str, pairs: Any, seconds: float) -> tuple[float, str, str]:
+        suite = None if pairs else self.suite(reference)
+        try:
+            outcomes = self._outcomes(code, suite, pairs, seconds)
+            counted = [outcome for outcome in outcomes if outcome.uses_answer or outcome.error is not None]
+            failures = [_failure(outcome) for outcome in counted if outcome.error is not None]
+            if not counted:
+                raise Stopped("failed_test", "No test called the answer.")
+            if not failures:
+                return 1.0, "correct", f"It passed {len(counted)} of {len(counted)} tests."
+            passed = len(counted) - len(failures)
+            reason, detail = min(failures, key=lambda failure: failure[0] != "memory")
+            verdict = passed / len(counted), reason, f"It passed {passed} of {len(counted)} tests. {detail}"
+        except Stopped as stop:
+            verdict = (0.0, *stop.args)
+        if suite:  # Before the answer takes the blame.
+            self.check(reference)
+        return verdict
+
+    def _outcomes(self, code: str | None, suite: Suite | None, pairs: Any, seconds: float) -> list[Outcome]:
+        if code is None:
+            raise Stopped("no_answer", "There is no code.")
+        try:
+            programs = compile_answer(code, *((suite.prompt, suite.entry_point) if suite else ("", "")))
+        except UNREADABLE as error:
+            raise Stopped("syntax_error", f"It is not valid Python: {error}.") from None
+        for _ in range(2):  # A process that was killed from outside gets another try.
+            answer = Answer(self.control, programs, seconds, suite)
+            try:
+                outcomes = _run_asserts(answer, suite) if suite else list(_run_pairs(answer, pairs))
+            finally:
+                if answer.link:
+                    answer.stop()
+            if not answer.killed:
+                break
+        return outcomes
+
+    def _check(self, reference: str) -> None:
+        """Run the tests on an empty answer. They must reach for it, and not fail for reasons of their own."""
+        reached = False
+        for outcome in self._outcomes("", self.suite(reference), None, CHECK_SECONDS):
+            reached |= outcome.uses_answer
+            if (
+                outcome.error is not None
+                and not outcome.uses_answer
+                and (not reached or isinstance(outcome.error, ImportError))
+            ):
+                raise BadSuite(f"A test fails whatever the answer: {_failure(outcome)[1]}")
+        if not reached:
+            raise BadSuite("No test both asserts something and calls the answer.")
+
+
+def serve() -> None:
+    judge = Judge()
+    warnings.simplefilter("ignore")
+    send(HOST, "ready")
+    while True:
+        job = receive(HOST)
+        try:
+            send(HOST, judge.grade(*job))
+        except BadSuite as error:
+            send(HOST, [None, "bad_reference", str(error)])

@@ -1,0 +1,284 @@
+"""The line between the tests and an answer. Either end can call objects that live at the other.
+
+An object that is not plain data appears as a Remote. A Remote is never asked how it compares with plain
+data, so an answer neither sees an expected value nor gets to say that it matches.
+"""
+
+import _thread
+import builtins
+import json
+import operator
+import os
+import struct
+import sys
+import types
+from collections.abc import Callable, Mapping, MutableSequence, Set
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from rlvr_kit.verifiers.code.values import Call
+
+HOST, CHANNEL = 0, 3
+BUDGET, USAGE = struct.Struct("d"), struct.Struct("id?")
+TESTS_TIMED_OUT, OUT_OF_MEMORY = 103, 104
+MAX_MESSAGE_BYTES = 64 * 2**20
+
+_BASES = (int, float, complex, str, bytes, tuple, frozenset, list, dict, set)
+_KINDS = {kind.__name__: kind for kind in (*_BASES, types.GeneratorType)}
+_VISIBLE_DUNDERS = ("__name__", "__qualname__", "__dict__")
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_decode = json.JSONDecoder().raw_decode
+
+
+class Broken(BaseException):
+    """The other end has gone, or sent nonsense. Not an Exception, so that `except Exception` lets it by."""
+
+
+def send(descriptor: int, message: Any) -> None:
+    body = _encode(message).encode("utf-8", "surrogatepass")
+    data = len(body).to_bytes(4) + body
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def receive(descriptor: int) -> Any:
+    """The ends take turns, so a read never runs into the next message."""
+    chunks = [os.read(descriptor, 2**14)]
+    missing = int.from_bytes(chunks[0][:4]) + 4 - len(chunks[0])
+    while chunks[-1] and 0 < missing <= MAX_MESSAGE_BYTES:
+        chunks.append(os.read(descriptor, min(missing, 2**18)))
+        missing -= len(chunks[-1])
+    if missing:
+        raise EOFError("the message is cut short or too long")
+    return _decode(b"".join(chunks)[4:].decode("utf-8", "surrogatepass"))[0]
+
+
+def _plain(value: Any) -> Any:
+    """The plain data inside a subclass or a collection, such as a named tuple or a dict's keys."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    for kind, base in (
+        *zip(_BASES, _BASES, strict=True),
+        (Mapping, dict),
+        (Set, set),
+        (MutableSequence, list),
+    ):
+        if isinstance(value, kind):
+            return base(value)
+    return None
+
+
+_ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+_COMPARISONS = ("eq", "lt", "le", "gt", "ge")
+_FORWARDED: dict[str, Callable[..., Any]] = {
+    **{name: getattr(builtins, name) for name in "len iter next reversed bool str repr format".split()},
+    **{name: getattr(builtins, name) for name in "int float round abs setattr delattr".split()},
+    **{name: getattr(operator, name) for name in "index neg pos invert getitem setitem delitem".split()},
+    "enter": lambda target: target.__enter__(),
+    "copy": lambda target: import_module("copy").copy(target),
+}
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    **_FORWARDED,
+    **{name: getattr(operator, f"__{name}__") for name in (*_ARITHMETIC, *_COMPARISONS, "contains")},
+    **{name: getattr(builtins, name) for name in ("getattr", "hash", "isinstance", "issubclass")},
+    "call": lambda target, keywords, *arguments: target(*arguments, **dict(keywords)),
+    "exit": lambda target, error: target.__exit__(error and type(error), error, None),
+    "deepcopy": lambda target: import_module("copy").deepcopy(target),
+    "await": lambda target: import_module("asyncio").run(target),
+    "plain": _plain,
+}
+
+
+class Link:
+    """One end. `own` looks up this end's classes by name, and `extra` the further requests it serves."""
+
+    def __init__(
+        self, descriptor: int, own: Callable[[str], Any], extra: dict[str, Callable[..., Any]]
+    ) -> None:
+        self.descriptor, self.own, self.operations = descriptor, own, _OPERATIONS | extra
+        self.lent: dict[int, Any] = {}
+        self.borrowed: dict[int, Any] = {}
+        self.handles: dict[int, list[Any]] = {}
+        self.lock = _thread.RLock()  # type: ignore[attr-defined]
+        self.broken = False
+
+    def ask(self, operation: str, *arguments: Any) -> Any:
+        call = Call(self)
+        with self.lock:
+            request = [operation, call.encode_all(arguments)]
+            try:
+                if self.broken:
+                    raise EOFError
+                send(self.descriptor, request)
+                outcome, items = self.wait()
+                result = call.decode_all(items)[0]
+            except Exception as error:
+                self.broken = True
+                raise Broken from error
+        if outcome == "return":
+            return result
+        raise result
+
+    def wait(self) -> Any:
+        """Serve the other end's requests until it sends a reply."""
+        while (message := receive(self.descriptor))[0] not in ("return", "raise"):
+            call = Call(self)
+            arguments = call.decode_all(message[1])
+            try:
+                result = self.perform(message[0], arguments)
+                self.flush()
+                reply = ["return", call.encode_all((result, *call.containers))]
+            except BaseException as error:
+                error.__traceback__ = None  # Frees whatever filled the memory.
+                call.written.clear()
+                reply = ["raise", call.encode_all((error, *call.containers))]
+            send(self.descriptor, reply)
+        return message
+
+    def perform(self, operation: str, arguments: list[Any]) -> Any:
+        return self.operations[operation](*arguments)
+
+    def flush(self) -> None:
+        with suppress(ValueError, AttributeError):  # Closed or replaced by the answer.
+            sys.stdout.flush()
+
+    def handle(self, value: Any, call: Call) -> list[Any]:
+        """How the other end refers to an object that cannot be copied."""
+        if id(value) not in self.handles:
+            number, kind = len(self.lent), type(value)
+            self.lent[number] = value
+            if issubclass(kind, type) and issubclass(value, BaseException):
+                bases = [base for base in value.__bases__ if issubclass(base, BaseException)]
+                described = ["error type", number, value.__module__, value.__name__, call.encode_all(bases)]
+            else:
+                described = ["object", number, [base.__name__ for base in kind.__mro__]]
+            self.handles[id(value)] = described
+        return self.handles[id(value)]
+
+    def resolve(self, call: Call, tag: str, number: int, *description: Any) -> Any:
+        if tag == "yours":
+            return self.lent[number]
+        if number not in self.borrowed:
+            value = Remote(self, *description) if tag == "object" else self._error_type(call, *description)
+            self.borrowed[number] = value
+            self.handles.setdefault(id(value), ["yours", number])
+        value = self.borrowed[number]
+        return _awaitable(value) if description[0][:1] == ["coroutine"] else value
+
+    def _error_type(self, call: Call, module: str, name: str, bases: list[Any]) -> type:
+        """Our own exception class of that name if there is one, so that `except` catches it."""
+        find = (
+            self.own
+            if module in ("solution", "tests")
+            else getattr(sys.modules.get(module), "__dict__", {}).get
+        )
+        if isinstance(known := find(name), type) and issubclass(known, BaseException):
+            return known
+        parents = tuple(call.decode_all(bases))
+        if not (parents and all(issubclass(parent, BaseException) for parent in parents)):
+            raise ValueError("not an exception")
+        text = {"__str__": lambda error: vars(error).get("_text") or BaseException.__str__(error)}
+        return type(name, parents, text)
+
+
+async def _awaitable(coroutine: "Remote") -> Any:
+    return coroutine._link.ask("await", coroutine)
+
+
+class Remote:
+    """Stands for an object at the other end of a link."""
+
+    __slots__ = ("__weakref__", "_fixed_data", "_kinds", "_link")
+    _link: Link
+    _kinds: list[str]
+
+    def __init__(self, link: Link, kinds: list[str]) -> None:
+        object.__setattr__(self, "_link", link)
+        object.__setattr__(self, "_kinds", list(map(str, kinds)))
+        object.__setattr__(self, "_fixed_data", None)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """What isinstance() takes it for."""
+        known = (_KINDS.get(name) or self._link.own(name) for name in self._kinds)
+        return next((kind for kind in known if type(kind) is not Remote and isinstance(kind, type)), Remote)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._link.ask("call", self, tuple(keywords.items()), *arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        # numpy would follow a pointer that it found in __array_interface__.
+        if name.startswith("__") and name not in _VISIBLE_DUNDERS:
+            raise AttributeError(name)
+        if "str" in self._kinds and hasattr(str, name):
+            return getattr(_data(self), name)
+        return self._link.ask("getattr", self, name)
+
+    def __contains__(self, item: Any) -> bool:
+        if (data := _data(self)) is not self:
+            return item in data
+        return bool(self._link.ask("contains", self, item)) and not _accepts_anything("contains", self)
+
+    def __hash__(self) -> int:
+        return self._link.ask("hash", self) if (data := _data(self)) is self else hash(data)
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return type(value) is Remote and self._link.ask("isinstance", value, self)
+
+    def __subclasscheck__(self, kind: Any) -> bool:
+        return self._link.ask("issubclass", kind, self)
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
+        return self._link.ask("exit", self, error)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self._link.ask("deepcopy", self)
+
+
+def _data(value: Any) -> Any:
+    """The plain data in a Remote, if it has any. It cannot be a different number each time it is asked."""
+    if type(value) is not Remote:
+        return value
+    if (data := value._fixed_data) is None:
+        data = value._link.ask("plain", value)
+        if type(data) not in _BASES:
+            return value
+        if type(data) not in (list, dict, set):
+            object.__setattr__(value, "_fixed_data", data)
+    return data
+
+
+def _accepts_anything(operation: str, remote: Remote) -> bool:
+    with suppress(Exception):
+        return bool(remote._link.ask(operation, remote, "\0 equal to nothing"))
+    return False
+
+
+def _binary(name: str, reflected: bool = False) -> Callable[[Remote, Any], Any]:
+    def method(self: Remote, other: Any) -> Any:
+        order = -1 if reflected else 1
+        both_remote = type(other) is Remote
+        if not (both_remote and name != "eq") and (data := _data(self)) is not self:
+            return _OPERATIONS[name](*(data, _data(other))[::order])
+        # Subtraction is how tests compare within a tolerance.
+        if not both_remote and name in (*_COMPARISONS, "sub", "xor"):
+            return NotImplemented
+        result = self._link.ask(name, *(self, other)[::order])
+        if name in _COMPARISONS:
+            return bool(result) and not _accepts_anything(name, self)
+        return result if both_remote or type(result) is Remote else NotImplemented
+
+    return method
+
+
+def _forward(name: str) -> Callable[..., Any]:
+    return lambda self, *arguments: self._link.ask(name, self, *arguments)
+
+
+for _name in _FORWARDED:
+    setattr(Remote, f"__{_name}__", _forward(_name))
+for _name in (*_ARITHMETIC, *_COMPARISONS):
+    setattr(Remote, f"__{_name}__", _binary(_name))
+for _name in _ARITHMETIC:
+    setattr(Remote, f"__r{_name}__", _binary(_name, reflected=True))

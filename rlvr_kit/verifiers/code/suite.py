@@ -1,0 +1,219 @@
+"""Splits a reference into separate tests, and runs them so that one failure does not hide the rest."""
+
+import ast
+import builtins
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from importlib import import_module
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from rlvr_kit.verifiers.code.program import compile_prompt
+from rlvr_kit.verifiers.code.values import SCALARS
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_ARITHMETIC = (ast.Expression, ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop)
+_LITERALS = (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.Load, ast.Compare, ast.cmpop, ast.BoolOp, ast.boolop)
+_UNCHANGING = {*SCALARS, ModuleType, FunctionType, type}
+_FILE_NAMES = {"open", "os", "Path"}
+
+
+class BadSuite(Exception):
+    """The reference is at fault."""
+
+
+class Step(NamedTuple):
+    code: CodeType
+    source: str
+    is_test: bool
+    reads: frozenset[str]
+    writes: frozenset[str]
+    loop: "list[Step] | None" = None
+    """For a loop: a step that lists the cases, one that takes the next, and then the body."""
+
+
+class Suite:
+    """A reference's asserts, compiled."""
+
+    def __init__(self, reference: dict[str, Any]) -> None:
+        self.entry_point, self.prompt = reference["entry_point"], reference["prompt"]
+        self.source = "\n".join([reference["setup"], reference["test"], *reference["tests"]])
+        self.candidate = self.entry_point
+        self.reach: dict[str, frozenset[str]] = {}
+        self.functions: set[str] = set()
+        try:
+            self.steps = self._split(reference["setup"]) + self._split(reference["test"])
+            for test in reference["tests"]:
+                self.steps.append(self._step(ast.parse(test).body, test))
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            raise BadSuite(f"The tests are not valid Python: {error}.") from None
+
+    def _split(self, source: str) -> list[Step]:
+        lines, steps, check = re.split(r"\r\n?|\n", source), [], None
+        for node in ast.parse(source).body:
+            if isinstance(node, ast.FunctionDef) and node.name == "check" and len(node.args.args) == 1:
+                check = node
+            elif not (check and re.match(r"check\(|if __name__", lines[node.lineno - 1])):
+                steps += self._statements([node], lines)
+        if check:
+            if not self.entry_point:
+                raise BadSuite("A check(candidate) function needs an entry_point: the answer's name.")
+            self.candidate = check.args.args[0].arg
+            try:
+                steps += self._statements(check.body, lines)
+            except SyntaxError:  # `return` and `nonlocal` need the function, so it counts as one test.
+                steps.append(self._step([check, *ast.parse(f"check({self.candidate})").body], "check(...)"))
+        return steps
+
+    def _statements(self, nodes: list[ast.stmt], lines: list[str]) -> list[Step]:
+        steps = []
+        for node in nodes:
+            step = self._step([node], "\n".join(lines[node.lineno - 1 : node.end_lineno]).strip())
+            if isinstance(node, ast.For) and step.is_test and not node.orelse:
+                with suppress(SyntaxError):  # `break` and `continue` need the loop, so it counts as one test.
+                    head = f"__cases__ = [*({ast.unparse(node.iter)})]\n{ast.unparse(node.target)} = __case__"
+                    loop = [self._step([part], step.source) for part in ast.parse(head).body]
+                    if not loop[0].reads & {self.candidate, self.entry_point}:
+                        step = step._replace(loop=loop + self._statements(node.body, lines))
+            steps.append(step)
+        return steps
+
+    def _step(self, nodes: list[ast.stmt], source: str) -> Step:
+        code = compile(ast.Module(nodes, []), "<tests>", "exec")
+        reads, writes, is_test = self._reads(code), set(), False
+        for node in nodes:
+            if isinstance(node, ast.Assert):
+                is_test = True
+            elif isinstance(node, _DEFINITIONS):
+                writes.add(node.name)
+                self.functions.add(node.name)
+            else:
+                parts = list(ast.walk(node))
+                writes |= {
+                    part.id
+                    for part in parts
+                    if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
+                }
+                is_test |= any(map(self._checks, parts))
+        if not is_test:
+            self.reach |= dict.fromkeys(writes - {"__cases__"}, reads)
+        return Step(code, source, is_test, reads, frozenset(writes))
+
+    def _checks(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.Expr | ast.withitem):
+            call = node.value if isinstance(node, ast.Expr) else node.context_expr
+            name = ast.unparse(call.func) if isinstance(call, ast.Call) else ""
+            return "assert" in name or "raises" in name or name in self.functions
+        return isinstance(node, ast.Assert | ast.Raise | ast.Try)
+
+    def _reads(self, code: CodeType) -> frozenset[str]:
+        """The names that code uses, and those used in making them."""
+        names = frozenset(code.co_names).union(
+            *(self._reads(c) for c in code.co_consts if type(c) is CodeType)
+        )
+        return names.union(*(self.reach[name] for name in names & self.reach.keys()))
+
+    @cached_property
+    def helpers(self) -> CodeType | None:
+        """The prompt's finished definitions. The tests run their own copy, which the answer cannot replace."""
+        return compile_prompt(self.prompt, finished_only=True)
+
+    @cached_property
+    def shadowed(self) -> set[str]:
+        """The built-in name that the answer must define, if the tests call nothing else: MBPP asks for a `sum`."""
+        if self.entry_point or any(
+            self.reach.keys() | (step.reads - vars(builtins).keys()) for step in self.steps
+        ):
+            return {self.entry_point}
+        with suppress(Exception):
+            exec(self.source, {})
+            return set()
+        return set(re.findall(r"(\w+)\((?!\w+\()", self.steps[0].source)[:1])
+
+
+def _eval_data(text: str, *scopes: Any) -> Any:
+    """The tests' eval. Text may come from the answer, so it is limited to literals and arithmetic."""
+    tree = ast.parse(text.strip(), mode="eval")
+    if not all(isinstance(node, _ARITHMETIC + _LITERALS) for node in ast.walk(tree)):
+        raise ValueError("eval in a test takes only literals and arithmetic")
+    return eval(compile(tree, "<eval>", "eval"))
+
+
+class Names(dict[str, Any]):
+    """Supplies the names that the tests use but do not define. The answer is asked last."""
+
+    def __init__(self, suite: Suite, find: Callable[[str], Any]) -> None:
+        super().__init__(vars(builtins), eval=_eval_data, exec=None)
+        for name in suite.shadowed:
+            self.pop(name, None)
+        self.suite, self.find = suite, find
+        sys.modules["tests"] = module = ModuleType("tests")
+        self.scope = vars(module)
+        self.scope["__builtins__"] = self
+
+    @cached_property
+    def helpers(self) -> dict[str, Any]:
+        helpers = {"__name__": "tests", "__builtins__": builtins}
+        with suppress(Exception):
+            exec(self.suite.helpers or "", helpers)
+        helpers.pop(self.suite.entry_point.partition("(")[0], None)
+        return helpers
+
+    def own(self, name: str) -> Any:
+        """What the tests or the prompt define under this name, if anything."""
+        return self.scope[name] if name in self.scope else self.helpers.get(name)
+
+    def __missing__(self, name: str) -> Any:
+        if name in (self.suite.candidate, self.suite.entry_point):
+            return self.find(self.suite.entry_point)
+        if name in self.helpers:
+            return self.helpers[name]
+        module = "numpy" if name == "np" else name
+        is_module = module in sys.stdlib_module_names or module == "numpy"
+        if is_module and not re.search(rf"(?<![\w.]){name}\(", self.suite.source):
+            return self.scope.setdefault(name, import_module(module))
+        return self.find(name)
+
+
+class Outcome(NamedTuple):
+    source: str
+    error: BaseException | None
+    uses_answer: bool
+
+
+def run(
+    steps: list[Step], scope: dict[str, Any], attempt: Callable[[CodeType], tuple[BaseException | None, bool]]
+) -> Iterator[Outcome]:
+    """An outcome for each test. `attempt` runs code, and says what it raised and whether it used the answer."""
+    touched: set[str] = set()  # The tests' variables that the answer may have influenced.
+
+    def unrolled(steps: list[Step]) -> Iterator[Step]:
+        for step in steps:
+            # If the answer chose the cases, it would choose how many tests it passes.
+            if (
+                step.loop
+                and touched.isdisjoint(step.loop[0].reads)
+                and attempt(step.loop[0].code) == (None, False)
+            ):
+                for scope["__case__"] in scope.pop("__cases__"):
+                    yield from unrolled(step.loop[1:])
+            else:
+                yield step
+
+    failed_setup = None
+    for step in unrolled(steps):
+        error, used = attempt(step.code)
+        if used := used or not touched.isdisjoint(step.reads):
+            mutable = (name for name in step.reads & scope.keys() if type(scope[name]) not in _UNCHANGING)
+            touched.update(mutable, step.writes, _FILE_NAMES)
+        if step.is_test:
+            # A statement that prepares a test is part of it.
+            yield failed_setup or Outcome(step.source, error, used)
+            failed_setup = None
+        elif error is not None:
+            failed_setup = failed_setup or Outcome(step.source, error, used)
+    if failed_setup:
+        yield failed_setup

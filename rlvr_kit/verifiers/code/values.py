@@ -1,0 +1,162 @@
+"""Turns Python values into JSON and back, for a link whose other end may be hostile.
+
+Plain data is copied, and rebuilt only by the constructors listed here: never by pickle. Lists, dicts and the
+like are numbered within a call, so that its reply can update them in place. All else crosses as a handle.
+"""
+
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from importlib import import_module
+from itertools import chain
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rlvr_kit.verifiers.code.link import Link
+
+SCALARS = frozenset({type(None), bool, int, float, str})
+_CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo")
+
+# Each type's constructor arguments.
+IMMUTABLE: dict[str, Callable[[Any], Iterable[Any]]] = {
+    "builtins.bytes": lambda value: (value.decode("latin1"), "latin1"),
+    "builtins.complex": attrgetter("real", "imag"),
+    "builtins.frozenset": lambda value: [tuple(value)],
+    "builtins.range": attrgetter("start", "stop", "step"),
+    "builtins.slice": attrgetter("start", "stop", "step"),
+    "datetime.date": attrgetter("year", "month", "day"),
+    "datetime.datetime": attrgetter("year", "month", "day", *_CLOCK),
+    "datetime.time": attrgetter(*_CLOCK),
+    "datetime.timedelta": attrgetter("days", "seconds", "microseconds"),
+    "datetime.timezone": lambda value: [value.utcoffset(None)],
+    "decimal.Decimal": lambda value: [str(value)],
+    "fractions.Fraction": attrgetter("numerator", "denominator"),
+    "pathlib.PosixPath": lambda value: [str(value)],
+    "zoneinfo.ZoneInfo": lambda value: [value.key],
+}
+# The arguments that make an empty one.
+MUTABLE: dict[str, Callable[[Any], Iterable[Any]]] = {
+    **{f"builtins.{name}": lambda _: () for name in ("list", "dict", "set", "bytearray")},
+    **{f"collections.{name}": lambda _: () for name in ("Counter", "OrderedDict")},
+    "array.array": lambda value: [value.typecode],
+    "collections.defaultdict": lambda value: [value.default_factory],
+    "collections.deque": lambda value: ((), value.maxlen),
+    "numpy.ndarray": lambda value: (value.shape, value.dtype.str),
+}
+BY_NAME = {*IMMUTABLE, *MUTABLE, *(f"builtins.{name}" for name in ("bool", "int", "float", "str", "tuple"))}
+BY_NAME.remove("numpy.ndarray")  # Its constructor would take raw memory for pointers.
+
+
+def _name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}".replace("._local", "")  # Python 3.13 moved PosixPath.
+
+
+def _named(name: str) -> Any:
+    if name not in BY_NAME:
+        raise ValueError(f"unknown type {name}")
+    module, _, kind = name.partition(".")
+    return getattr(import_module(module), kind)
+
+
+class Call:
+    """Encodes and decodes the values of one request and its reply."""
+
+    def __init__(self, link: "Link") -> None:
+        self.link = link
+        self.containers: list[Any] = []
+        self.numbers: dict[int, int] = {}
+        self.written: set[int] = set()
+
+    def encode_all(self, values: Iterable[Any]) -> list[Any]:
+        return [value if type(value) in SCALARS else self.encode(value) for value in values]
+
+    def decode_all(self, items: list[Any]) -> list[Any]:
+        return [self.decode(*item) if type(item) is list else item for item in items]
+
+    def encode(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is tuple:
+            return ["tuple", self.encode_all(value)]
+        if (name := _name(kind)) in MUTABLE:
+            if id(value) not in self.numbers:
+                self._number(value)
+            if (number := self.numbers[id(value)]) in self.written:
+                return ["again", number]
+            self.written.add(number)
+            return [name, self.encode_all(MUTABLE[name](value)), number, self.encode_all(_contents(value))]
+        if name in IMMUTABLE:
+            return [name, self.encode_all(IMMUTABLE[name](value))]
+        if kind is type and _name(value) in BY_NAME:
+            return ["type", _name(value)]
+        if name.startswith("numpy.") and isinstance(value, sys.modules["numpy"].generic):
+            return self.encode_all([float(value) if name == "numpy.longdouble" else value.item()])[0]
+        if issubclass(kind, BaseException):
+            return ["error", self.encode_all((kind, value.args, str(value), vars(value)))]
+        return self.link.handle(value, self)
+
+    def decode(self, tag: str, first: Any, *rest: Any) -> Any:
+        if tag == "tuple":
+            return tuple(self.decode_all(first))
+        if tag in MUTABLE:
+            number, contents = rest
+            if number == len(self.containers):
+                make = import_module("numpy").zeros if tag == "numpy.ndarray" else _named(tag)
+                self._number(make(*self.decode_all(first)[:2]))
+            _fill(self.containers[number], self.decode_all(contents))
+            return self.containers[number]
+        if tag in IMMUTABLE:
+            return _named(tag)(*self.decode_all(first))
+        if tag == "again":
+            return self.containers[first]
+        if tag == "type":
+            return _named(first)
+        if tag == "error":
+            return _error(*self.decode_all(first))
+        return self.link.resolve(self, tag, first, *rest)
+
+    def _number(self, container: Any) -> None:
+        self.numbers[id(container)] = len(self.containers)
+        self.containers.append(container)
+
+
+def _error(kind: Any, arguments: tuple[Any, ...], text: str, attributes: dict[str, Any]) -> BaseException:
+    """Rebuild an exception without running any constructor but Python's own."""
+    base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    if not issubclass(base, BaseException):
+        raise ValueError("not an exception")
+    error = base.__new__(kind, *arguments)
+    with suppress(TypeError):
+        base.__init__(error, *arguments)
+    vars(error).update({key: value for key, value in attributes.items() if key[:2] != "__"}, _text=text)
+    return error
+
+
+def _contents(container: Any) -> Iterable[Any]:
+    if isinstance(container, dict):
+        return chain.from_iterable(container.items())
+    if hasattr(container, "dtype"):
+        return container.flat if container.dtype.hasobject else [container.tobytes()]
+    return container
+
+
+def _fill(container: Any, items: list[Any]) -> None:
+    """Replace the contents, without disturbing a loop over a container that has not changed."""
+    if type(container) is list:
+        container[:] = items
+    elif isinstance(container, dict):
+        if list(container) != items[::2]:
+            container.clear()
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            container[key] = value
+    elif isinstance(container, set):
+        container -= container - set(items)
+        container |= set(items) - container
+    elif hasattr(container, "dtype"):
+        if container.flags.writeable and container.size:
+            unpack = sys.modules["numpy"].frombuffer
+            container.flat = items if container.dtype.hasobject else unpack(items[0], container.dtype)
+    elif list(container) != items:
+        while container:
+            container.pop()
+        container.extend(items)

@@ -1,0 +1,120 @@
+"""CodeVerifier: find the code, run the tests on it in a sandbox, and say what happened."""
+
+import os
+import weakref
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, asdict, dataclass, field
+from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Self
+
+from rlvr_kit.errors import BadReferenceError, InputError
+from rlvr_kit.verifiers.base import Verdict, Verifier
+from rlvr_kit.verifiers.code import protections
+from rlvr_kit.verifiers.code.pool import Pool
+from rlvr_kit.verifiers.code.reading import find_code, read_reference
+
+MAX_CODE_CHARACTERS = 500_000
+MAX_DEFAULT_WORKERS = 16
+
+
+@dataclass(frozen=True)
+class CodeVerifier(Verifier):
+    """Scores the share of the reference's tests that the completion's code passes.
+
+    It starts and tests its sandbox when it is made, and raises VerifierError if it cannot protect the host.
+    """
+
+    timeout: float = 2.0
+    """Seconds for all of an answer's tests. Time spent waiting for a busy CPU is free."""
+    memory_mb: int = 512
+    _: KW_ONLY
+    all_or_nothing: bool = False
+    packages: tuple[str, ...] = ("numpy",)
+    """What code may import besides the standard library."""
+    workers: int | None = field(default=None, repr=False)
+    """By default one for each core, up to 16."""
+    isolation: str | None = field(default=None, repr=False)
+    """Insist on one level of sandbox. By default it is the strongest that works."""
+
+    instruction = "Reply with the code in a ```python block."
+    if TYPE_CHECKING:
+        _pool: Pool = field(init=False)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.timeout, int | float) and 0 < self.timeout < 10**6):
+            raise InputError(f"timeout is a number of seconds above 0, not {self.timeout!r}.")
+        if not (isinstance(self.memory_mb, int) and 16 <= self.memory_mb < 2**30):
+            raise InputError(f"memory_mb is a whole number, 16 or more, not {self.memory_mb!r}.")
+        if not (self.workers is None or (isinstance(self.workers, int) and self.workers > 0)):
+            raise InputError(f"workers is a whole number, 1 or more, not {self.workers!r}.")
+        if self.isolation not in (None, *protections.LEVELS):
+            raise InputError(f"isolation is one of {', '.join(protections.LEVELS)}, not {self.isolation!r}.")
+        if isinstance(self.packages, str) or not all(
+            p.isidentifier() and find_spec(p) for p in self.packages
+        ):
+            raise InputError(f"packages is a list of installed top-level packages, not {self.packages!r}.")
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+        workers = self.workers or min(cores, MAX_DEFAULT_WORKERS)
+        pool = protections.start(self.isolation, workers, self.memory_mb, self.packages)
+        vars(self).update(_pool=pool, packages=tuple(self.packages))
+        weakref.finalize(self, pool.close)
+
+    def __call__(self, completion: str, reference: Any) -> Verdict:
+        return self.batch([completion], [reference])[0]
+
+    def batch(self, completions: Iterable[str], references: Iterable[Any]) -> list[Verdict]:
+        """Grade each completion against its reference, in order, on all workers."""
+        completions, references = list(completions), list(references)
+        if len(completions) != len(references):
+            raise InputError(f"Got {len(completions)} completions for {len(references)} references.")
+        if odd := [completion for completion in completions if not isinstance(completion, str)]:
+            raise InputError(f"A completion is text, not {odd[0]!r:.80}.")
+        found = list(map(find_code, completions))
+        jobs = [
+            (
+                code if code and len(code) <= MAX_CODE_CHARACTERS else None,
+                *read_reference(reference),
+                self.timeout,
+            )
+            for (code, _), reference in zip(found, references, strict=True)
+        ]
+        verdicts = []
+        for (code, unmarked), (score, reason, detail) in zip(found, self._pool.run(jobs), strict=True):
+            if score is None:
+                raise BadReferenceError(detail)
+            if reason == "no_answer" and code:
+                reason, detail = "too_long", f"The code has more than {MAX_CODE_CHARACTERS:,} characters."
+            score = float(score == 1) if self.all_or_nothing else score
+            verdicts.append(Verdict(score, code, reason, detail.encode(errors="replace").decode(), unmarked))
+        return verdicts
+
+    @property
+    def level(self) -> str:
+        """The level of sandbox in use."""
+        return self._pool.settings["level"]
+
+    @property
+    def protections(self) -> dict[str, str]:
+        """The five measures, and what enforces each here."""
+        return {
+            "time": f"{self.timeout:g} s of computing or sleeping for each answer",
+            "resources": f"{self.memory_mb} MB of memory, one process, and capped threads, output and files",
+            "network": "no sockets (seccomp)"
+            + " and an empty network namespace" * ("namespaces" in self.level),
+            "tests and host": f"tests in another process, no signals, and {protections.LEVELS[self.level]}",
+            "pool": f"up to {self._pool.size} workers, replaced if they die",
+        }
+
+    def close(self) -> None:
+        """Stop the workers now. They also stop when the verifier is dropped, and restart if it is used."""
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), **asdict(self)), ()
