@@ -37,7 +37,7 @@ _THINK = re.compile(r"<(/?)think(?:ing)?>", re.I)
 # "<answer></answer> tags" quotes the instruction; it is not an answer.
 _MARK = r"<answer>\s?(?:\.\.\.)?\s?</answer> tag|</?answer>|\\(?:boxed|fbox) ?\{"
 _OUTSIDE_BOX, _INSIDE_BOX = re.compile(_MARK, re.I), re.compile(_MARK + r"|\\[\\{}]|[{}]", re.I)
-_WORD = re.compile(r"(?<![\\A-Za-z])(?!and\b|or\b)[A-Za-z]{2,}|[가-힣]{2,}")
+_WORD = re.compile(r"(?<![\\A-Za-z])(?!and\b|also\b|versus\b)(?:[A-Za-z]{3,}|[Ss]o\b)|[가-힣]{2,}")
 _SIMPLE = r"-?\d+(?:[./]\d+)?|[A-H]"
 _OR = r"[\s$,(]{1,4}(?:or|또는) (?:maybe |perhaps |possibly )?[$]?"
 _RIVAL_BEFORE = re.compile(rf"(?:^|[a-z:] |>|\n)[$]?({_SIMPLE}){_OR}$")
@@ -111,9 +111,9 @@ def is_denied(before: str, after: str) -> bool:
 def _side_by_side(gap: str) -> bool:
     """Whether the text between two marks offers both, rather than moving on from the first."""
     gap = " ".join(gap.split())
-    if len(gap) > NEARBY:
+    if len(gap) > NEARBY or CORRECTION.search(gap):
         return False
-    return not _WORD.search(gap) or bool(HEDGE.search(gap) and not CORRECTION.search(gap))
+    return not _WORD.search(gap) or bool(HEDGE.search(gap))
 
 
 def _find_marks(text: str) -> tuple[list[_Mark], bool]:

@@ -114,7 +114,9 @@ def _literal(node: Node) -> Decimal | None:
 def _is_float(decimal: Decimal) -> bool:
     """Whether this is how a binary float prints when it has used up its precision."""
     _, digits, exponent = decimal.as_tuple()
-    return 15 <= len(digits) <= 17 and int(exponent) <= -6 and Decimal(repr(float(decimal))) == decimal
+    return (
+        15 <= len(digits) <= 17 and not -6 < int(exponent) <= 0 and Decimal(repr(float(decimal))) == decimal
+    )
 
 
 def _rounds_to(value: Value, decimal: Decimal | None, endless: bool = False) -> bool:

@@ -34,7 +34,7 @@ _MP = mpmath.MPContext()
 _MP.prec = PRECISION
 _MP_LOCK = threading.Lock()  # mpmath's functions change their context and caches as they run.
 _NOISE = _MP.ldexp(1, -NOISE_BITS)
-_EXACT_FUNCTIONS = {"abs": abs, "floor": math.floor, "ceil": math.ceil}
+_EXACT_FUNCTIONS: dict[str, Any] = {"abs": abs, "floor": math.floor, "ceil": math.ceil}
 
 
 class _OutOfRange(ArithmeticError):

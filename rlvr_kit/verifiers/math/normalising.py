@@ -17,17 +17,18 @@ from rlvr_kit.verifiers.math.notation import join_numbers, plain
 from rlvr_kit.verifiers.math.rejection import Rejected
 from rlvr_kit.verifiers.math.units import Units
 
-MAX_CHARACTERS, MAX_NON_DIGITS, MAX_TOKENS = 25_000, 2_000, 500
+MAX_CHARACTERS, MAX_TOKENS = 25_000, 500
+MAX_SYMBOLS = 2_000
+"""Characters, with each run of digits counted as one."""
 COLLECTIONS = ("list", "set", "tuple", "matrix", "union")
 
 # Most answers are a bare number, which needs no parser and may be of any length.
-_BARE_NUMBER = re.compile(
-    r"(?:A: |#### |The answer is )?(-?)([1-9]\d{0,2}(?:,\d{3})++|\d++)(\.\d++)?\.?", re.ASCII
-)
-_CHOICE = re.compile(r"\(\s*[A-Ha-h]\s*\)|[A-H]")
+_BARE_NUMBER = re.compile(r"(?:A: |#### )?(-?)([1-9]\d{0,2}(?:,\d{3})++|\d++)(\.\d++)?\.?", re.ASCII)
+_CHOICE = re.compile(r"\(\s*([A-Ha-h])\s*\)|([A-H]|[IVX]{2,4})|\(([A-H])\)\s.*")
+_PLACEHOLDER = re.compile(r"^None$|(?i:\b(?:s?nan|null|n/a|todo|tbd|see|don't)\b)")
 _EXCLAMATION = re.compile(r"(\b(?:is|are|equals):? [-$]?[\d.,]+)!+$")
-_SENTENCE = "It is a sentence: give the answer alone."
-_BASE = re.compile(r"(?<![\w.])(\d[\dA-F]*)_(?:\{\s*(\d+)\s*\}|(\d+))")
+_NOT_AN_ANSWER = "It should be a number, a formula or a few words, with no sentence around it."
+_BASE = re.compile(r"(?<![\w.])(\d+)_(?:\{\s*(\d+)\s*\}|(\d+))")
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Answer:
     tree: Node
     units: Units = ()
     text: str = field(default="", compare=False, repr=False)
-    """The part that states the answer, where it was picked out of a sentence or some working."""
+    """How a reference was written, or the part of a sentence that states the answer."""
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -54,6 +55,8 @@ def normalise(text: str, reference: Answer | None = None) -> Answer:
     Raises Rejected, with a reason, if the text offers no answer that can be compared.
     """
     reference = reference or Answer(number("0"))
+    if text and text == reference.text:
+        return reference
     if bare := _bare_number(text, commas=not reference.has_items):
         return bare
     text = prose.without_questions(_plain(text))
@@ -94,26 +97,26 @@ def _number_text(reference: Any) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _read_reference(text: str) -> Answer:
-    if bare := _bare_number(text, commas=True):
+def _read_reference(written: str) -> Answer:
+    if bare := _bare_number(written, commas=True):
         return bare
-    written, text = text, _plain(text)
-    if re.search(r"\bs?nan\b", text, re.I):
-        raise Rejected("unreadable", "It is not a number.")
-    text, base = _without_base(text)
+    text, base = _without_base(_plain(written))
+    if _PLACEHOLDER.search(text):
+        raise Rejected("unreadable", "It stands for a missing value.")
+    if choice := _CHOICE.fullmatch(text):
+        return Answer(words.phrase("".join(choice.groups(""))), text=written)
     formulas = prose.find_formulas(join_numbers(text, _separator(text)), None)
-    in_text = "\\text" in written
-    if not formulas or _CHOICE.fullmatch(text) or (in_text and text.isalpha() and len(text) > 1):
-        if prose.COPULA.search(text) or not re.fullmatch(r"\(?\w[\w\s,'-]*\)?", text):
-            raise Rejected("unreadable", "It is not a number, a formula or a short phrase.")
-        if len(text.split()) > (6 if in_text else 3):
-            raise Rejected("unreadable", _SENTENCE)
-        return Answer(words.phrase(text), text=text)
-    joined = all(re.fullmatch(r"(?:\W|and|or|USD)*", formula.before) for formula in formulas)
+    is_text = bool(re.fullmatch(r"\\text\w*\{[^{}]*\}", written))
+    if not formulas or (is_text and re.match(r"[A-Za-z]{2,}(?: |$)", text)):
+        is_phrase = re.fullmatch(r"\w[\w\s,'-]*", text) and not prose.COPULA.search(text)
+        if not is_phrase or len(text.split()) > (6 if is_text else 3):
+            raise Rejected("unreadable", _NOT_AN_ANSWER)
+        return Answer(words.phrase(text), text=written)
+    listed = all(re.fullmatch(r"(?:[\s,;$€£₩¥₹]|and|or|USD)*", formula.before) for formula in formulas)
     label = formulas[-1].after
-    if not joined or len(label.split()) > 3 or re.search(r"[^\w\s.]", label) or prose.COPULA.search(label):
-        raise Rejected("unreadable", _SENTENCE)
-    answer = _parsed(formulas, base)
+    if not listed or not re.fullmatch(r"\s*(?:\w+\b\s*){0,3}\.?", label) or prose.COPULA.search(label):
+        raise Rejected("unreadable", _NOT_AN_ANSWER)
+    answer = _parsed(prose.offered(formulas), base)
     _check_values(answer.tree, Calculator())
     return replace(answer, text=written)
 
@@ -135,9 +138,13 @@ def _bare_number(text: str, commas: bool) -> Answer | None:
 
 
 def _plain(text: str) -> str:
-    if len(text) > MAX_CHARACTERS or len(re.sub(r"\d+", "", text)) > MAX_NON_DIGITS:
+    return _short(plain(_short(text)))  # Unicode can grow as it is rewritten.
+
+
+def _short(text: str) -> str:
+    if len(text) > MAX_CHARACTERS or len(re.sub(r"\d+", "0", text)) > MAX_SYMBOLS:
         raise Rejected("too_complex")
-    return plain(text)
+    return text
 
 
 def _separator(text: str, listed: bool = False) -> str:

@@ -59,6 +59,7 @@ _SPELLINGS = {
     " ceil(": r"\lceil ⌈",
     " frac": r"\frac \dfrac \tfrac \cfrac",
     " binom": r"\binom \dbinom \tbinom",
+    " phi ": r"\varphi",
     " sqrt ": "√",
     " cbrt ": "∛",
     " sqrt[4]": "∜",
@@ -78,7 +79,8 @@ _GLUED_COMMAND = re.compile(rf"(\\(?:{'|'.join(FUNCTIONS)}|pi|cdot|times))([a-z]
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 _SCALES |= {"trillion": 10**12, "quadrillion": 10**15, "lakh": 10**5, "crore": 10**7, "grand": 10**3}
 _SCALES |= {"십": 10, "백": 100, "천": 10**3, "만": 10**4, "억": 10**8, "조": 10**12}
-_SCALE = rf"(?:{'|'.join(_SCALES)})s?(?![큼각a-z])"
+_SCALE = rf"(?a:{'|'.join(_SCALES)})"
+_SCALE_END = "s?(?![큼각a-z])"
 _PARTS = {"halves": 2, "third": 3, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8, "tenth": 10}
 _PARTS |= {"hundredth": 100, "thousandth": 1000}
 _START = r"(?<![\d.^_/])"
@@ -108,7 +110,7 @@ def _repeating(found: re.Match[str]) -> str:
 def _scaled(found: re.Match[str]) -> str:
     """A scale multiplies all the smaller parts before it: 1억 2천만 is 10^8 + 2000 × 10^4."""
     parts: list[Fraction] = []
-    for piece in re.findall(rf"{_SHORT}|{'|'.join(_SCALES)}", found[0].lower()):
+    for piece in re.findall(f"{_SHORT}|{_SCALE}", found[0].lower()):
         if piece not in _SCALES:
             parts.append(Fraction(piece))
             continue
@@ -184,8 +186,8 @@ _SPEECH: list[_Rewrite] = [
     (r"(?<=\d)\s+(?:x|times|multiplied by)\s+(?=\d)|(?<=\d)x(?=10\^)", "*"),
     (r"(?<=\d)\s+plus\b", "+"),
     (r"(?<=\d)\s+(?:divided by|over|out of)\s+(?=\d)", "/"),
-    (r"(?<=\d)\s+squared\b", "^2"),
-    (r"(?<=\d)\s+cubed\b", "^3"),
+    (r"(?<=[\d})])\s+squared\b", "^2"),
+    (r"(?<=[\d})])\s+cubed\b", "^3"),
     (r"(?<=\d)\s+factorial\b", "!"),
     (r"(?<=\d)\s+and a half\b", " 1/2"),
     (rf"(?<=\d)\s+({'|'.join(_PARTS)})s?\b", lambda found: f"/{_PARTS[found[1]]}"),
@@ -194,7 +196,11 @@ _SPEECH: list[_Rewrite] = [
 ]
 _NUMBERS: list[_Rewrite] = [
     (rf"{_START}\d{{1,3}}(?: \d{{3}})+(?![\d/])", lambda found: found[0].replace(" ", "")),
-    (rf"(?i){_START}(?:{_SHORT}(?:\s*{_SCALE}){{1,3}} ?){{1,6}}(?:(?<=[가-힣 ])\d{{1,4}}(?!\d))?", _scaled),
+    (
+        rf"(?i){_START}(?:{_SHORT}(?:\s*{_SCALE}{_SCALE_END}){{1,3}} ?){{1,6}}"
+        r"(?:(?<=[가-힣 ])\d{1,4}(?!\d))?",
+        _scaled,
+    ),
     (
         rf"{_START}(\d{{1,30}})(?: +(\d{{1,30}})/(\d{{1,30}})(?![\d.^])"
         r"| *frac\{+(\d{1,30})\}+ ?(?:\{(\d{1,30})\}|(\d)))",
@@ -204,6 +210,8 @@ _NUMBERS: list[_Rewrite] = [
         rf"{_START}(\d+(?:\.\d+)?)\s*\*\s*10\^(?:[{{(]\s*([-+]?\d+)\s*[}})]|([-+]?\d+))(?![\d.^!])",
         r"\1E\2\3",
     ),
+    # A scale after a fraction. It divides, as a product would count as arithmetic left undone.
+    (rf"(?i)(?:(?<=[\d}})])|(?<=pi))\s*({_SCALE}){_SCALE_END}", lambda m: f"/(1/{_SCALES[m[1].lower()]})"),
 ]
 _WORDING, _ARITHMETIC = (
     [(re.compile(pattern), plain) for pattern, plain in table] for table in (_MARKUP + _SPEECH, _NUMBERS)

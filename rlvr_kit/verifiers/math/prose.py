@@ -152,8 +152,8 @@ def _unit_at(
         return unit
     # A lone letter is a unit only at the end of a simple quantity: "5 m", but not "2 + 5 m" or "5 m + 2".
     quantity = " ".join(tokens).rpartition("=")[2]
-    in_algebra = variables or re.search(r"\S [-+]|\b[A-Za-z]\b", quantity)
-    in_algebra = in_algebra or text[unit.end() :].lstrip()[:1] in _OPERATORS - {"="}
+    continues = text[unit.end() :].lstrip()[:1] in _OPERATORS - {"="}
+    in_algebra = variables or continues or re.search(r"\S [-+]|\b[A-Za-z]\b", quantity)
     spaced = text[start - 1] == " " or (variables is not None and letters[0] in "mgL")
     return unit if spaced and not in_algebra else None
 

@@ -30,7 +30,7 @@ UNIT = re.compile(rf"{_ONE.pattern}(?:\s*(?:/|per\s|an?\s|(?<=[°s]))\s*{_ONE.pa
 
 def canonical(unit: str) -> Units:
     """The same parts for every spelling of a unit: "square feet" and "ft^2" both give ("ft^2",)."""
-    parts = []
+    parts: list[str] = []
     for before, name, *after in _ONE.findall(unit):
         power = before + "".join(after)
         suffix = "^3" if power.startswith(("cub", "3")) else "^2" if power else ""
