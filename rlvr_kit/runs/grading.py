@@ -32,15 +32,18 @@ def verifier_for(verifiers: Verifiers, task: Task) -> Verifier:
     return verifiers[task.kind] if isinstance(verifiers, dict) else verifiers
 
 
-def check_references(verifiers: Verifiers, tasks: Iterable[Task]) -> None:
+def check_references(verifiers: Verifiers, tasks: Iterable[Task], names: Sequence[str] = ()) -> None:
     """Raise one error that covers every reference that the verifier cannot read."""
-    problems = []
-    for task in {(task.kind, repr(task.reference)): task for task in tasks}.values():
+    problems, seen = [], set()
+    for index, task in enumerate(tasks):
+        if (key := (task.kind, repr(task.reference))) in seen:
+            continue
+        seen.add(key)
         verifier = verifier_for(verifiers, task)
         try:
             verifier.check_reference(task.reference)
         except BadReferenceError as error:
-            problems.append(f"{_name(task)}: {error}")
+            problems.append(f"{names[index] if names else _name(task)}: {error}")
         except Exception as error:
             raise VerifierError(
                 f"{verifier!r} failed when tried on {_name(task)} with the reference "

@@ -46,6 +46,10 @@ def pick_hardware(settings: Settings) -> Settings:
     return fill(settings, model=SMALL_MODEL, precision="bf16" if native_bf16 else "fp32")
 
 
+def pick_tasks(settings: Settings) -> str:
+    return "gsm8k" if pick_hardware(settings).model == GPU_MODEL else "arithmetic"
+
+
 def describe_device(settings: Settings) -> str:
     if settings.device == "cuda":
         return torch.cuda.get_device_name()

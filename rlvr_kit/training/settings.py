@@ -20,29 +20,36 @@ LOWEST = {
 CHOICES = {"algorithm": ("grpo",), "device": ("cpu", "cuda"), "precision": ("fp32", "bf16", "fp16")}
 
 
+def _setting(meaning: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"help": meaning})
+
+
 @dataclass(frozen=True)
 class Settings:
-    """None means that the kit picks. `rk.train` explains each one."""
+    """None means that the kit picks."""
 
-    model: str | None = None
-    steps: int | None = None
-    seed: int = 0
-    prompts_per_step: int | None = None
-    group_size: int = 8
-    max_new_tokens: int | None = None
-    learning_rate: float | None = None
-    temperature: float = 1.0
-    top_p: float = 1.0
-    instruction: str | None = None
-    lora: bool | None = None
-    device: str | None = None
-    precision: str | None = None
-    algorithm: str = "grpo"
-    checkpoint_every: int | None = None
-    eval_every: int | None = None
-    save_model: bool = True
-    grpo: dict[str, Any] = field(default_factory=dict)
-    """Settings that go straight to TRL's GRPOConfig."""
+    model: str | None = _setting("a hub id or a folder")
+    steps: int | None = _setting("batches of answers to sample and learn from")
+    seed: int = _setting("the same seed gives the same run on one machine", 0)
+    prompts_per_step: int | None = _setting("tasks in each step")
+    group_size: int = _setting("answers to each prompt", 8)
+    max_new_tokens: int | None = _setting("the length limit of an answer")
+    learning_rate: float | None = _setting("of AdamW, constant")
+    temperature: float = _setting("of sampling, in training and evaluation", 1.0)
+    top_p: float = _setting("of sampling, in training and evaluation", 1.0)
+    instruction: str | None = _setting("added to bare questions in place of the verifier's own")
+    lora: bool | None = _setting("train LoRA adapters, not all weights")
+    device: str | None = _setting("cpu or cuda")
+    precision: str | None = _setting("fp32, bf16 or fp16")
+    algorithm: str = _setting("grpo", "grpo")
+    checkpoint_every: int | None = _setting(
+        "steps between checkpoints; one is also written every five minutes"
+    )
+    eval_every: int | None = _setting("steps between held-out evaluations, besides before and after")
+    save_model: bool = _setting("save the trained model in the run's folder", True)
+    grpo: dict[str, Any] = field(
+        default_factory=dict, metadata={"help": "any other setting of TRL's GRPOConfig"}
+    )
 
     @classmethod
     def parse(cls, **given: Any) -> Self:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any, SupportsFloat
 
 from rlvr_kit.errors import InputError, VerifierError
@@ -57,7 +58,9 @@ class Verifier(ABC):
         return list(map(self, completions, references))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
+        """Shows the constructor's arguments, where they are kept under their own names. Runs record this."""
+        names = [name for name in signature(type(self)).parameters if hasattr(self, name)]
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
 VerifierLike = Verifier | Callable[[str, Any], bool | float | Verdict]

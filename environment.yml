@@ -1,0 +1,12 @@
+# conda env create -f environment.yml
+# The dependencies are listed once, in pyproject.toml. On Linux this takes torch's CUDA build, of several GB;
+# without a GPU, `python start.py` downloads far less.
+name: rlvr-kit
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - pip
+  - pip:
+      - --editable .

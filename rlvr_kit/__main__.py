@@ -1,0 +1,5 @@
+import sys
+
+from rlvr_kit.cli import main
+
+sys.exit(main())

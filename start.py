@@ -1,0 +1,73 @@
+"""Sets up rlvr-kit in ./.venv with nothing but Python, then runs it.
+
+python start.py         open JupyterLab on the first notebook
+python start.py test    run the tests
+
+Further arguments go to JupyterLab or to pytest.
+"""
+
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+TESTED_TORCH = "torch==2.13.0"
+TORCH_BUILDS = "https://download.pytorch.org/whl"
+
+
+def pip_install(*arguments: str) -> None:
+    if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", *arguments], cwd=ROOT):
+        sys.exit("Set-up stopped, for the reason that pip gives above. Run the same command to try again.")
+
+
+def torch_source() -> "list[str]":
+    """pip's usual torch brings gigabytes of CUDA on Linux, and none on Windows, whatever the machine has."""
+    has_gpu = (
+        bool(shutil.which("nvidia-smi")) and not subprocess.run("nvidia-smi", capture_output=True).returncode
+    )
+    build = {("Linux", False): "cpu", ("Windows", True): "cu130"}.get((platform.system(), has_gpu))
+    return ["--index-url", f"{TORCH_BUILDS}/{build}", "--retries", "2"] if build else []
+
+
+def set_up(extras: str) -> None:
+    """Install once, and again whenever pyproject.toml changes or the folder moves."""
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    stamp = ENVIRONMENT / f"rlvr-kit{extras}.installed"
+    if stamp.exists() and stamp.read_text(encoding="utf-8") == wanted:
+        return
+    print("Installing rlvr-kit into .venv. The first time takes a few minutes.", flush=True)
+    if not list(PYTHON.parent.glob("pip*")):
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    pip_install(TESTED_TORCH, "--no-deps", *torch_source())
+    pip_install("--editable", f".{extras}")
+    stamp.write_text(wanted, encoding="utf-8")
+
+
+def main(arguments: "list[str]") -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036 (this file must start on any Python, to say so)
+        sys.exit(f"rlvr-kit needs Python 3.11 or later, and this is {platform.python_version()}.")
+    testing = arguments[:1] == ["test"]
+    if arguments and not testing and (arguments[0] in ("-h", "--help") or not arguments[0].startswith("-")):
+        print(__doc__)
+        return 0 if arguments[0].startswith("-") else 2
+    set_up("[dev]" if testing else "")
+    command = ["pytest", *arguments[1:]] if testing else ["rlvr_kit", "lab", *arguments]
+    # As if the environment were activated, so that Jupyter finds its own commands.
+    environment = os.environ | {"PATH": f"{PYTHON.parent}{os.pathsep}{os.environ.get('PATH', '')}"}
+    with subprocess.Popen([PYTHON, "-m", *command], cwd=ROOT, env=environment) as process:
+        while True:
+            try:
+                return process.wait()
+            except KeyboardInterrupt:  # The child got it too, and JupyterLab asks before it stops.
+                continue
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
