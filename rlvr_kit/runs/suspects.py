@@ -1,5 +1,6 @@
 """Lenient second opinions on a verdict. They only order the reading: no score ever comes from here."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -79,7 +80,7 @@ def consult(verifier: Verifier, graded: Graded) -> Suspicion | None:
 @lru_cache(maxsize=4096)
 def _reference_number(reference: str) -> float | None:
     found = _NUMBER.fullmatch(reference.strip().removeprefix("$"))
-    return _values(found)[0] if found else None
+    return value if found and math.isfinite(value := _values(found)[0]) else None
 
 
 def _values(number: re.Match[str]) -> tuple[float, float]:

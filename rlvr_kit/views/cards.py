@@ -24,8 +24,8 @@ STYLE = """<style>
   border-top: 1px solid #8884}
 .rk-card table th {width: 7.5em; opacity: .75}
 .rk-card table :is(pre, code) {margin: 0; padding: 0; background: none; color: inherit; line-height: 1.45;
-  font-size: 13px; white-space: pre-wrap; overflow-wrap: anywhere}
-.rk-card td > div {max-height: 11em; overflow: auto}
+  font-size: 13px; white-space: pre-wrap; overflow-wrap: anywhere; word-break: normal}
+.rk-card td > div {max-height: 15em; overflow: auto}
 .rk-card .rk-completion > div {max-height: 22em; display: flex; flex-direction: column-reverse}
 .rk-card .rk-completion pre {flex: none}
 .rk-card .rk-completion {background: #8882}

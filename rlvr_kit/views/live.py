@@ -44,7 +44,7 @@ class LiveFigure:
                 self._draw_background(folder)
                 self._full_seconds = perf_counter() - now
             repainting = perf_counter()
-            self._repaint(None if in_full else folder)
+            self._repaint(None if in_full else folder, final)
         except Exception as error:  # A figure is not worth a training run.
             self._active = False
             warnings.warn(f"The live figure stopped, but training goes on: {error!r}", stacklevel=2)
@@ -64,7 +64,7 @@ class LiveFigure:
         self._canvas.draw()
         self._background = self._canvas.copy_from_bbox(self._figure.bbox)
 
-    def _repaint(self, reread: str | Path | None) -> None:
+    def _repaint(self, reread: str | Path | None, final: bool) -> None:
         from IPython.display import display
         from PIL import Image
 
@@ -79,7 +79,7 @@ class LiveFigure:
             Image.frombuffer("RGBA", self._canvas.get_width_height(), self._canvas.buffer_rgba()),
             io.BytesIO(),
         )
-        image.save(png, "png", compress_level=1)
+        image.save(png, "png", compress_level=6 if final else 1)  # The last is saved in the notebook.
         bundle = {"image/png": b64encode(png.getvalue()).decode(), "text/plain": "<The run's dashboard>"}
         # A stated size keeps the page from jumping while the browser decodes the next image.
         size = {"image/png": {"width": image.width, "height": image.height}}

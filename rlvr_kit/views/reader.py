@@ -57,6 +57,8 @@ class ZeroReader(w.VBox):
         second_opinion: VerifierLike | None = None,
     ) -> None:
         super().__init__()
+        if steps is not None and not (np.shape(steps) == (2,) and steps[0] <= steps[1]):
+            raise InputError(f"steps is a first and a last step, such as (1, 10), not {steps!r}.")
         self.review = Review(as_run(run), second_opinion)
         self._lock = RLock()
         self._scan: Iterator[None] = iter(())
@@ -145,11 +147,11 @@ class ZeroReader(w.VBox):
             return self.review.estimate()
 
     def export(self, path: str | Path, overwrite: bool = False) -> int:
-        """Write the cases labelled right or wrong to .jsonl or .csv, for `rlvr-kit grade`. Return how many."""
+        """Write the cases labelled right or wrong to .jsonl or .csv, for `rlvr-kit grade`. Count them."""
         return self.review.labels.export(path, overwrite)
 
     def close(self) -> None:
-        self._scan = iter(())
+        self._scan = iter(())  # Ends the background scan.
         super().close()
 
     @property
@@ -169,6 +171,7 @@ class ZeroReader(w.VBox):
                 except Exception as error:  # Jupyter would put it in a log that nobody has open.
                     self._message = str(error) if isinstance(error, InputError) else repr(error)
                     self._draw_status()
+                    self._message = ""
 
         return handle
 

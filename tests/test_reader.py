@@ -1,0 +1,365 @@
+import csv
+import json
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from html import unescape
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from IPython.core.formatters import DisplayFormatter
+from made_up_runs import HOSTILE, SUMS, add_step, write_run
+
+import rlvr_kit as rk
+from rlvr_kit.runs.labels import Labels
+from rlvr_kit.runs.review import Estimate, Review
+from rlvr_kit.runs.statistics import wilson_interval
+from rlvr_kit.runs.suspects import Graded, glance
+from rlvr_kit.runs.writer import RunWriter
+from rlvr_kit.views import reader as reader_module
+from rlvr_kit.views.cards import answer_span
+
+ZEROS = ["It is 1300", "It is 1,200", "", "maybe 2", "so 1/2", "first 0.50", "No IDEA"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    return write_run(tmp_path / "run", SUMS)
+
+
+def read_all(reader):
+    texts = []
+    while reader.current:
+        texts.append(reader.current["completion"])
+        reader.move(1)
+    return texts
+
+
+def labels_of(reader):
+    return dict(zip(reader.labels.completion, reader.labels.label, strict=True))
+
+
+def resume(run, after, *steps):
+    writer = RunWriter(run.path)
+    writer.rewind(after)
+    for step, groups in enumerate(steps, after + 1):
+        add_step(writer, step, groups)
+    writer.close()
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, ZEROS),
+        ({"steps": (2, 2)}, ["It is 1300", "No IDEA"]),
+        ({"steps": (5, 9)}, []),
+        ({"reason": "truncated"}, ["first 0.50"]),
+        ({"task": "half"}, ZEROS[2:6]),
+        ({"task": rk.Task("Half of one?", "0.5").id}, ZEROS[2:6]),
+        ({"search": "no idea"}, ["No IDEA"]),
+        ({"search": ".*"}, []),
+        ({"search": "is 1", "steps": (2, 2)}, ["It is 1300"]),
+        ({"show": "full"}, ["It is 1200", "1200"]),
+        ({"show": "full", "order": "commonest"}, ["1200", "It is 1200"]),
+        ({"show": "partial"}, []),
+    ],
+)
+def test_filters(run, options, expected):
+    assert read_all(rk.ZeroReader(run, **options)) == expected
+
+
+def test_a_card_shows_the_whole_case_and_counts_only_what_passes_the_filters(run):
+    html = rk.ZeroReader(run.path).card.value
+    for part in (
+        "600 + 600",
+        "It is <mark>1300</mark>",
+        "<pre>1200",
+        "mismatch: Compared as text.",
+        "3 times",
+    ):
+        assert part in html
+    assert re.findall("<code>(It is .*?)</code>", html) == ["It is 1200", "It is 1300", "It is 1,200"]
+    assert "given 2 times" in rk.ZeroReader(run, steps=(1, 1)).card.value
+
+
+@pytest.mark.parametrize(
+    ("marked", "answer"),
+    [
+        ("7 + 0 = <answer>«7»</answer>, and 7 is odd", "7"),
+        ("It is «7», not 17", "7"),
+        (r"\boxed{«\frac{1}{2}»}", "1/2"),
+        ("7,«000»", "000"),
+        ("x«7»", "7"),
+    ],
+)
+def test_the_extracted_span_is_marked(marked, answer):
+    start, end = answer_span(text := re.sub("[«»]", "", marked), answer)
+    assert f"{text[:start]}«{text[start:end]}»{text[end:]}" == marked
+
+
+def test_no_field_can_carry_markup(tmp_path):
+    evil = "<svg onload=x>$1$ \x1b\x00\u202e"
+    run = write_run(
+        tmp_path / "r", [[(evil, evil, [*HOSTILE, evil])]], verifier=lambda c, r: rk.Verdict(0, c, evil, evil)
+    )
+    reader = rk.ZeroReader(run, "suspects")
+    reader.note.value = evil
+    pages = [reader._repr_mimebundle_()["text/html"]]
+    while reader.current:
+        pages.append(reader.card.value + reader.status.value)
+        reader.move(1)
+    for page in pages:
+        assert not re.search("<(svg|script|img|h1)|[\x1b\x00\u202e]", page)
+        assert "$" not in re.sub(r"<(pre|code)>.*?</\1>", "", page, flags=re.S)
+    assert all(text in unescape("".join(pages)) for text in HOSTILE)
+    assert len(pages[0]) < 20_000
+
+
+def test_display_gives_the_widget_and_a_static_view(run):
+    bundle, _ = DisplayFormatter().format(reader := rk.ZeroReader(run, "suspects"))
+    assert bundle["application/vnd.jupyter.widget-view+json"]["model_id"] == reader.model_id
+    assert "<mark>1,200</mark>" in bundle["text/html"]
+
+
+@pytest.mark.parametrize("steps", [[], [[("One?", "1", ["1", "1"])]]])
+@pytest.mark.parametrize("order", reader_module.ORDERS)
+def test_a_run_without_zeros(tmp_path, steps, order):
+    reader = rk.ZeroReader(write_run(tmp_path, steps), order, search="1", task="o", label="none")
+    assert "No answers match" in reader.status.value
+    assert reader.estimate().sampled == 0
+
+
+@pytest.mark.parametrize(
+    "options", [{"order": "x"}, {"show": "x"}, {"reason": "x"}, {"steps": (2, 1)}, {"steps": 2}]
+)
+def test_bad_options_are_named(run, options):
+    with pytest.raises(rk.InputError, match=next(iter(options))):
+        rk.ZeroReader(run, **options)
+
+
+def test_label_note_undo_and_a_second_reader(run):
+    first, second = rk.ZeroReader(run), rk.ZeroReader(run)
+    first.note.value = "off by 100"
+    first.buttons["Really wrong"].click()
+    assert (first.current["completion"], first.note.value) == ("It is 1,200", "")
+    second.label("unsure")
+    second.label("right")
+    assert labels_of(first) == {"It is 1300": "unsure", "It is 1,200": "right"}
+    second.undo()
+    second.undo()
+    assert (second.current["label"], second.note.value) == ("wrong", "off by 100")
+    assert labels_of(rk.ZeroReader(run.path)) == {"It is 1300": "wrong"}
+    assert read_all(rk.ZeroReader(run, label="none")) == ZEROS[1:]
+    with pytest.raises(rk.InputError, match="no label to undo"):
+        second.undo()
+
+
+def test_readers_that_write_at_once_lose_nothing(run):
+    def write(row):
+        review = Review(run)
+        return [review.label(row, "wrong") for _ in range(10)]
+
+    with ThreadPoolExecutor(3) as pool:
+        written = {name for names in pool.map(write, [0, 2, 4]) for name in names}
+    assert Labels(run.path).entries.keys() == written
+
+
+def test_a_label_stays_with_its_text_when_a_resumed_run_rewrites_the_rows(run):
+    rk.ZeroReader(run, search="1,200").label("right")
+    resume(
+        run,
+        0,
+        [("What is 600 + 600?", "1200", ["a", "b", "c", "It is 1,200"]), ("Other", "5", ["It is 1,200"])],
+    )
+    reader = rk.ZeroReader(run.path, label="right")
+    assert reader.current["task"].reference == "1200"
+    assert read_all(reader) == ["It is 1,200"]
+
+
+@pytest.mark.parametrize("damage", [b'{"id": "torn', b"[1]\n\xff\xfe\n", b'{"id": "x", "label": "wrong"}\n'])
+def test_a_damaged_log_loses_no_other_label(run, damage):
+    reader = rk.ZeroReader(run)
+    reader.label("wrong")
+    with (run.path / "labels.jsonl").open("ab") as log:
+        log.write(damage)
+    reader.label("right")
+    assert list(labels_of(reopened := rk.ZeroReader(run)).values()) == ["wrong", "right"]
+    assert "Damaged lines" in reopened.status.value
+
+
+def test_deleting_the_log_starts_afresh(run):
+    reader = rk.ZeroReader(run)
+    reader.label("wrong")
+    (run.path / "labels.jsonl").unlink()
+    reader.label("right")
+    assert labels_of(reader) == labels_of(rk.ZeroReader(run)) == {"It is 1,200": "right"}
+
+
+def test_a_label_that_cannot_be_saved_says_so_and_does_not_move_on(run):
+    reader = rk.ZeroReader(run)
+    (run.path / ".labels.jsonl.lock").mkdir()
+    reader.buttons["Really wrong"].click()
+    assert "Not saved" in reader.status.value
+    assert reader.current["completion"] == ZEROS[0]
+    (run.path / ".labels.jsonl.lock").rmdir()
+    reader.buttons["Really wrong"].click()
+    assert "Not saved" not in reader.status.value
+
+
+def test_suspects_come_first_and_say_why(run):
+    reader = rk.ZeroReader(run, "suspects")
+    assert reader.current["suspect"].startswith("MathVerifier accepts it")
+    assert read_all(reader)[:3] == ["It is 1,200", "so 1/2", "first 0.50"]
+    own = rk.ZeroReader(run, "suspects", second_opinion=lambda text, _: "IDEA" in text)
+    assert own.current["completion"] == "No IDEA"
+
+
+def test_a_full_score_is_suspect_when_the_second_opinion_rejects_it(tmp_path):
+    run = write_run(
+        tmp_path, [[("Sum?", "7", ["7", "<answer>6 or 7</answer>"])]], verifier=lambda c, r: r in c
+    )
+    assert "rejects it" in rk.ZeroReader(run, "suspects", show="full").current["suspect"]
+
+
+@pytest.mark.parametrize("reference", [None, {"tests": ["assert f(1)"]}, [{"kind": "x"}], 1.5, True, ""])
+def test_any_kind_of_reference_can_be_read_and_exported(tmp_path, reference):
+    reader = rk.ZeroReader(
+        write_run(tmp_path / "run", [[("Do it", reference, ["no", "not this"])]]), "suspects"
+    )
+    reader.label("wrong")
+    reader.export(tmp_path / "cases.jsonl")
+    assert json.loads((tmp_path / "cases.jsonl").read_bytes())["reference"] == reference
+
+
+def test_the_scan_of_a_big_run_goes_on_in_the_background(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader_module, "OPENING_SECONDS", 0)
+    monkeypatch.setattr(reader_module, "CLICK_SECONDS", 0)
+    run = write_run(tmp_path, [[("Sum?", "1200", [*map(str, range(200)), "1,200"])]])
+    before = set(threading.enumerate())
+    reader = rk.ZeroReader(run, "suspects")
+    for thread in set(threading.enumerate()) - before:
+        thread.join(30)
+    assert "1 suspect ·" in reader.status.value
+    assert read_all(reader)[:2] == ["0", "1,200"]
+
+
+@pytest.mark.parametrize(
+    ("completion", "reference", "suspect"),
+    [
+        ("about 12 thousand", "12000", True),
+        ("1 200 in all", 1200, True),
+        ("50%", "1/2", True),
+        ("0.333", "1/3", True),
+        ("It is PARIS!", "Paris", True),
+        ('{"name": "ada", "total": 12.5}', {"name": "Ada", "total": 12.5}, True),
+        ("1201", "1200", False),
+        ("-5", "5", False),
+        ("15 or 5.5", "5", False),
+        ("Rome is not it, Milan is", "Rome", False),
+        ("anything", None, False),
+        ("5", "9" * 400, False),
+    ],
+)
+def test_a_glance(completion, reference, suspect):
+    assert (
+        bool(glance(Graded(rk.Task("Rome or not?", reference), completion, None, "", False, False)))
+        == suspect
+    )
+
+
+@given(st.text("0123456789,./ -%$e{}a٣²", max_size=30), st.text("0123456789,./ -%$", max_size=12))
+def test_a_glance_reads_any_text(completion, reference):
+    found = glance(Graded(rk.Task("?", reference), completion, completion, "", False, False))
+    assert found is None or found.strength in (1, 2, 3)
+
+
+def sample_run(folder, seed=0):
+    """A fifth of the zeros are right, and they all fold into one case."""
+    texts = ["1,200"] * 40 + [str(n) for n in range(160)]
+    Random(seed).shuffle(texts)
+    return write_run(folder, [[("Sum?", "1200", texts)]])
+
+
+def judge(reader, draws):
+    for _ in range(draws):
+        reader.label("right" if reader.current["completion"] == "1,200" else "wrong")
+
+
+def test_only_the_random_sample_counts_towards_the_estimate(tmp_path):
+    plain, busy = (rk.ZeroReader(sample_run(tmp_path / name)) for name in "ab")
+    busy.order.value = "suspects"
+    judge(busy, 30)
+    assert busy.estimate().sampled == 0
+    busy.filters["search"].value = "1,200"
+    for reader in (plain, busy):
+        reader.order.value = "random"
+        judge(reader, 20)
+    busy.order.value = "steps"
+    busy.label("wrong")
+    assert busy.estimate() == plain.estimate()
+    assert (plain.estimate().sampled, plain.estimate().zeros) == (20, 200)
+
+
+def test_a_draw_cannot_be_skipped_and_the_sample_resumes(tmp_path):
+    reader = rk.ZeroReader(run := sample_run(tmp_path), "random")
+    judge(reader, 6)
+    reader.undo()
+    waiting = reader.current
+    reader.move(1)
+    assert reader.current == waiting == rk.ZeroReader(run, "random").current
+    judge(reader, 195)
+    assert (reader.estimate().rate, reader.current) == (0.2, None)
+
+
+def test_rewritten_rows_leave_the_sample(tmp_path):
+    judge(rk.ZeroReader(run := sample_run(tmp_path), "random"), 5)
+    resume(run, 0, [("Sum?", "1200", ["new"] * 200)])
+    assert rk.ZeroReader(run.path).estimate().sampled == 0
+
+
+def test_the_sample_is_spread_over_the_run(tmp_path):
+    draws = Review(sample_run(tmp_path)).draws
+    assert sorted(draws) == list(range(200))
+    assert 15 <= (draws[:50] < 100).sum() <= 35
+
+
+def test_undecided_draws_widen_the_interval():
+    estimate = Estimate(zeros=900, sampled=40, right=4, undecided=6)
+    assert (estimate.rate, estimate.low, estimate.high) == (
+        0.1,
+        wilson_interval(4, 40)[0],
+        wilson_interval(10, 40)[1],
+    )
+
+
+def test_export_holds_the_decided_cases_and_overwrites_nothing(run, tmp_path):
+    reader = rk.ZeroReader(run)
+    with pytest.raises(rk.InputError, match="Nothing to export"):
+        reader.export(tmp_path / "cases.jsonl")
+    for label in ("wrong", "right", "unsure", "bad_reference"):
+        reader.label(label)
+    assert reader.export(tmp_path / "cases.jsonl") == 2
+    rows = [json.loads(line) for line in (tmp_path / "cases.jsonl").read_text("utf-8").splitlines()]
+    assert [(row["completion"], row["reference"], row["correct"]) for row in rows] == [
+        ("It is 1300", "1200", False),
+        ("It is 1,200", "1200", True),
+    ]
+    for path, overwrite in [("cases.jsonl", False), ("run/rollouts.jsonl", True), ("cases.xlsx", True)]:
+        with pytest.raises(rk.InputError):
+            reader.export(tmp_path / path, overwrite)
+    reader.buttons["Export"].click()
+    assert (run.path / "cases.jsonl").read_bytes() == (tmp_path / "cases.jsonl").read_bytes()
+
+
+def test_csv_cells_cannot_become_formulas_and_come_back_exactly(tmp_path):
+    texts = ["=1+1", "+1", "-5", "@SUM(A1)", "\t1", "\r1", " \n=1", "'=1", "''\t", "'plain", 'a";=1', "정답"]
+    reader = rk.ZeroReader(write_run(tmp_path / "run", [[("=A1", "-7", texts)]]))
+    for _ in texts:
+        reader.label("wrong", note="@note")
+    reader.export(tmp_path / "cases.csv")
+    with (tmp_path / "cases.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert not [cell for row in rows for cell in row.values() if re.match(r"\s*[=+\-@]|[\t\r]", cell)]
+    assert [re.sub(r"^'(?=['\s]*[=+\-@]|'*[\t\r])", "", row["completion"]) for row in rows] == texts
