@@ -51,7 +51,21 @@ def test_patterns(pattern, completion, reason):
 
 @pytest.mark.parametrize(
     "filler",
-    ["", " \n", "...", "…", "\u200b", "\u3164", "TODO", "[your answer here]", "N/A", "___", "<text>"],
+    [
+        "",
+        " \n",
+        "...",
+        "…",
+        "\u200b",
+        "\u3164",
+        "TODO",
+        "[your answer here]",
+        "N/A",
+        "___",
+        "<text>",
+        "[Your Email]",
+        "[<EMAIL>]",
+    ],
 )
 def test_placeholders_score_only_where_allowed(filler):
     for options, completion in [

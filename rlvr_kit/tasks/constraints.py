@@ -2,7 +2,12 @@
 
 from random import Random
 
-from rlvr_kit.tasks.words import DAYS, NAMES, TOPICS, Problem
+from rlvr_kit.tasks.words import DAYS, NAMES, TOPICS, Problem, chat
+
+EXAMPLE = (
+    'Write one sentence to Tom about the rent. Start with "Hey Tom". Ask for a reply by noon.',
+    "Hey Tom, the rent has gone up, so please reply by noon.",
+)
 
 
 def draw(rng: Random, difficulty: int) -> Problem:
@@ -20,4 +25,4 @@ def draw(rng: Random, difficulty: int) -> Problem:
     chosen = rng.sample(rules[: max(3, difficulty)], difficulty)
     chosen.insert(0, (f'Start with "{opening}".', {"kind": "starts_with", "phrase": opening}))
     prompt = f"Write one sentence to {name} about the {topic}. " + " ".join(rule for rule, _ in chosen)
-    return [name, topic, greeting], prompt, [constraint for _, constraint in chosen]
+    return [name, topic, greeting], chat(*EXAMPLE, prompt), [constraint for _, constraint in chosen]

@@ -2,19 +2,26 @@
 
 from random import Random
 
-from rlvr_kit.tasks.words import CITIES, JOBS, Problem
+from rlvr_kit.tasks.words import CITIES, JOBS, Problem, chat
 
-KEYS = dict.fromkeys(["name", "city", "country", "hobby", "email", "language"], "string") | {"age": "integer"}
+EXAMPLE = {
+    "name": "Tom",
+    "city": "Bern",
+    "country": "Switzerland",
+    "hobby": "chess",
+    "pet": "cat",
+    "age": "40",
+}
 
 
 def draw(rng: Random, difficulty: int) -> Problem:
     """Difficulty is the number of keys."""
-    who, keys = f"{rng.choice(JOBS)} from {rng.choice(CITIES)}", rng.sample(list(KEYS), difficulty)
+    who, keys = f"{rng.choice(JOBS)} from {rng.choice(CITIES)}", rng.sample(list(EXAMPLE), difficulty)
     key = [who, sorted(keys)]
     if rng.random() < 0.5:
         schema = {
             "type": "object",
-            "properties": {name: {"type": KEYS[name]} for name in sorted(keys)},
+            "properties": {name: {"type": "integer" if name == "age" else "string"} for name in sorted(keys)},
             "required": sorted(keys),
             "additionalProperties": False,
         }
@@ -24,4 +31,6 @@ def draw(rng: Random, difficulty: int) -> Problem:
     pattern = r"\s*\n".join(
         rf"{name.title()}: *" + (r"(\d+)" if name == "age" else r"([^\n]+)") for name in keys
     )
-    return key, f"Make up one {who}, and fill in this form:\n{form}", {"pattern": pattern}
+    request = "Make up one {}, and fill in this form:\n" + form
+    filled = "\n".join(f"{name.title()}: {EXAMPLE[name]}" for name in keys)
+    return key, chat(request.format("poet from Bern"), filled, request.format(who)), {"pattern": pattern}

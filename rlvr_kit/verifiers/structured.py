@@ -7,7 +7,7 @@ import json
 import math
 import re
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import fields
 from typing import Any
 
@@ -33,7 +33,8 @@ _SLOT = r"(?:final )?(?:answer|response|reply|reasoning|reasoning process|though
 _PLACEHOLDER = re.compile(
     r"[\W_]*+(?:todo|tbd|tba|n/a|x{3,}|string|placeholder|lorem ipsum.*|(?:final )?answer|fill (?:this )?in"
     rf"|(?:(?:insert|enter|put|write) )?(?:your {_SLOT}|(?:your |the )?{_SLOT} (?:goes )?here)"
-    rf"|insert {_SLOT})[\W_]*+|\s*[<\[{{]+ ?{_SLOT} ?[>\]}}]+\s*",
+    rf"|insert {_SLOT})[\W_]*+"
+    rf"|\s*+[<\[{{]++ ?(?:{_SLOT}|(?:your|insert|enter) [\w ]++|(?<=<)(?-i:[A-Z_]++)) ?[>\]}}]++\s*+",
     re.I | re.S,
 )
 
@@ -58,7 +59,17 @@ class StructuredVerifier(Verifier):
         """The verdict. May raise Unusable instead."""
 
     def __call__(self, completion: str, reference: Any) -> Verdict:
-        wanted = self.read_reference(reference)
+        return self._verdict(completion, self.read_reference(reference))
+
+    def batch(self, completions: Iterable[str], references: Iterable[Any]) -> list[Verdict]:
+        completions, references = list(completions), list(references)
+        if len(completions) != len(references) or type(self).__call__ is not StructuredVerifier.__call__:
+            return super().batch(completions, references)
+        # A group of completions shares one reference, which is read once.
+        wanted = {key: self.read_reference(one) for key, one in {id(one): one for one in references}.items()}
+        return list(map(self._verdict, completions, (wanted[id(one)] for one in references)))
+
+    def _verdict(self, completion: str, wanted: Any) -> Verdict:
         if not isinstance(completion, str):
             raise InputError(f"A completion is text, not {completion!r:.80}.")
         try:

@@ -33,6 +33,8 @@ _DATE = re.compile(
     r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th|년)?(?: of |[-/., ]{1,3}|(?<=년))"
     r"(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th|월)?(?:[-/., ]{1,3}|(?<=월))(\d{1,4})[일.]?"
 )
+_DIGIT = re.compile(r"\d")
+LONGEST_NUMBER = 100
 _FLOAT_DIGITS = Context(prec=15)
 
 
@@ -52,18 +54,16 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
+@lru_cache(maxsize=1024, typed=True)
 def read_value(value: str | float | bool | None) -> Value:
     if value is None:
         return Value(None)
     if isinstance(value, str | bool):
-        return _read_text(str(value)) if len(str(value)) < 100 else Value(fold(str(value)).replace(" ", ""))
+        text = fold(str(value))
+        if len(text) > LONGEST_NUMBER or not _DIGIT.search(text):
+            return Value(text.replace(" ", ""))
+        return _read_number(text) or Value(_read_date(text) or text.replace(" ", ""))
     return Value(_without_float_noise(Decimal(repr(value))))
-
-
-@lru_cache(maxsize=4096)
-def _read_text(text: str) -> Value:
-    text = fold(text)
-    return _read_number(text) or Value(_read_date(text) or text.replace(" ", ""))
 
 
 def _without_float_noise(number: Decimal) -> Decimal:

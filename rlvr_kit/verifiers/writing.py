@@ -86,6 +86,7 @@ def count_words(text: str) -> int:
     return len((_ASCII_WORD if text.isascii() else _ANY_WORD).findall(text))
 
 
+@lru_cache(maxsize=1)  # Several constraints ask about the same text.
 def sentences(text: str) -> list[str]:
     text = _ABBREVIATION.sub(lambda found: found[0][:-1], _BULLET.sub(". ", text))
     return list(filter(_LETTER.search, _SENTENCE_END.split(text)))

@@ -9,6 +9,7 @@ from typing import Any
 from rlvr_kit.errors import BadReferenceError, InputError
 from rlvr_kit.verifiers.audit.probes import Frame, Probe, as_text, math_probes, rounded_from
 from rlvr_kit.verifiers.audit.report import STEP_GRADINGS, Case, Report
+from rlvr_kit.verifiers.audit.structured_probes import structured_probes
 from rlvr_kit.verifiers.base import Verifier, VerifierLike, as_verifier
 
 _FRAMES = ["<answer>{}</answer>", r"\boxed{{{}}}", "#### {}", "The answer is {}", "{}"]
@@ -19,12 +20,12 @@ def audit(
     tasks: Iterable[Any],
     *,
     max_tasks: int = 500,
-    probes: Callable[[Any, Frame], Iterable[Probe]] = math_probes,
+    probes: Callable[[Any, Frame], Iterable[Probe]] | None = None,
 ) -> Report:
     """Look for right answers that `verifier` rejects, and wrong ones that it accepts.
 
     Every reference is checked, and a fixed sample of `max_tasks` tasks is probed. `probes` makes the
-    completions for one task: pass your own where the answers are not mathematics.
+    completions for one task: by default those for its kind, or else for mathematics.
     """
     verifier, tasks = as_verifier(verifier), list(tasks)
     if not tasks or max_tasks < 1 or not all(hasattr(task, "reference") for task in tasks):
@@ -32,9 +33,15 @@ def audit(
     problems = [_reference_problem(verifier, task) for task in tasks]
     readable = [task for task, problem in zip(tasks, problems, strict=True) if not problem]
     probed = _sample(readable, max_tasks)
-    frame = max(_FRAMES, key=lambda frame: _accepted(verifier, probed[:20], frame.format)).format
+    own = [None if probes else structured_probes(verifier, task) for task in probed]
+    frames = ["{}"] if all(own) else _FRAMES
+    frame = max(frames, key=lambda frame: _accepted(verifier, probed[:20], frame.format)).format
 
-    trials = [(task, probe) for task in probed for probe in probes(task, frame)]
+    trials = [
+        (task, probe)
+        for task, made in zip(probed, own, strict=True)
+        for probe in made or (probes or math_probes)(task, frame)
+    ]
     start = time.perf_counter()
     cases = [_grade(verifier, *trial) for trial in trials]
     seconds = (time.perf_counter() - start) / max(len(cases), 1)
