@@ -5,14 +5,15 @@ from random import Random
 from typing import Any
 
 from rlvr_kit.errors import InputError
-from rlvr_kit.tasks import arithmetic, constraints, fields, format, thousands, tool_calls
+from rlvr_kit.tasks import arithmetic, coding, constraints, fields, format, thousands, tool_calls
 from rlvr_kit.tasks.task import Task, TaskSet, fingerprint
 
-# (rng, difficulty) -> (key, prompt, reference). Problems with equal keys, such as a + b and b + a, count as one.
+# (rng, difficulty) -> (key, prompt, reference). Problems with equal keys, like a + b and b + a, are one.
 Draw = Callable[[Random, int], tuple[Any, str, Any]]
 
 GENERATORS: dict[str, Draw] = {
     "arithmetic": arithmetic.draw,
+    "coding": coding.draw,
     "thousands": thousands.draw,
     "format": format.draw,
     "fields": fields.draw,

@@ -72,9 +72,9 @@ class Cell:
                 os.chmod(folder, 0o500)
         # Through a read-only mount, even its owner cannot change the device's mode.
         self.null = os.open(folder * self.in_memory + os.devnull, os.O_RDWR)
-        self.ruleset = (
-            _landlock(settings["readable"], self.scratch, self.root or "") if "landlock" in level else None
-        )
+        # Entering costs time for each rule, and a private root holds nothing but what may be read.
+        readable = [folder] if self.in_memory else settings["readable"]
+        self.ruleset = _landlock(readable, self.scratch) if "landlock" in level else None
         self.memory = (
             settings["memory_mb"] * 2**20 + int(_read("/proc/self/statm").split()[0]) * resource.getpagesize()
         )
@@ -143,7 +143,7 @@ def _build_root(folder: str, readable: list[str]) -> None:
     seal(folder)
 
 
-def _landlock(readable: list[str], scratch: str, root: str) -> int:
+def _landlock(readable: list[str], scratch: str) -> int:
     """A ruleset that allows reading `readable` and using `scratch`, and denies all else that it can."""
     version = _call("syscall", _CREATE_RULESET, None, 0, 1)
     everything = (1 << {1: 13, 2: 14}.get(version, 15)) - 1
@@ -151,7 +151,7 @@ def _landlock(readable: list[str], scratch: str, root: str) -> int:
     handled = struct.pack("QQQ", everything, 3 * (version >= 4), 3 * (version >= 6))
     ruleset = _call("syscall", _CREATE_RULESET, handled, len(handled), 0)
     rules = [(path, _READ_FILE | _READ_FOLDER * os.path.isdir(path)) for path in readable]
-    rules += [(root + path, _READ_FOLDER) for path in sys.path if os.path.isdir(root + path)]
+    rules += [(path, _READ_FOLDER) for path in sys.path if os.path.isdir(path)]
     rules += [(os.devnull, _READ_FILE | _WRITE_FILE), (scratch, everything)]
     for path, rights in rules:
         descriptor = os.open(path, os.O_PATH)

@@ -23,6 +23,8 @@ from rlvr_kit.errors import VerifierError
 from rlvr_kit.verifiers.code import syscalls
 from rlvr_kit.verifiers.code.link import TESTS_TIMED_OUT, receive, send
 
+MAX_DEFAULT_WORKERS = 16
+
 Job = tuple[str | None, str, Any, float]
 """The code, the asserts as JSON, the stdin and stdout pairs, and the seconds allowed."""
 Result = Sequence[Any]
@@ -69,17 +71,43 @@ def _readable(packages: Sequence[str]) -> tuple[list[str], list[str]]:
     )
 
 
-class WorkerDied(Exception):
-    def __init__(self, timed_out: bool, message: str) -> None:
-        super().__init__(message)
-        self.timed_out = timed_out
-
-
 class Worker:
+    """A supervisor and its judge. They start with the first job, and again after a death."""
+
     def __init__(self, settings: dict[str, Any]) -> None:
-        self.folder = None if "namespaces" in settings["level"] else tempfile.mkdtemp(prefix="rlvr-kit-")
+        self.settings = settings
+        self.process: subprocess.Popen[bytes] | None = None
+        self.abandoned = False
+
+    def run(self, job: Job) -> Result:
+        tries = 2 + bool(self.process)  # One that died while idle says nothing about this job.
+        for _ in range(tries):
+            started = False
+            try:
+                if not self.process:
+                    self._start()
+                started = True
+                # The supervisor keeps the time. This backstop is for a worker that is itself stuck.
+                return self._ask(job, 60 + 50 * job[3])
+            except (OSError, EOFError) as error:
+                code, last_words = self.close()
+                if started and (code == TESTS_TIMED_OUT or isinstance(error, BlockingIOError)):
+                    return 0.0, "timeout", "The tests ran over the time limit."
+                problem = last_words or str(error)
+            except BaseException:
+                self.close()
+                raise
+            if self.abandoned:
+                break
+        if not started:
+            raise VerifierError(f"The sandbox cannot start: {problem}")
+        return 0.0, "exception", "It crashed the process that runs the tests, each time that it was tried."
+
+    def _start(self) -> None:
         self.socket, theirs = socket.socketpair()
+        self.socket.setblocking(True)
         with theirs:
+            theirs.setblocking(True)
             self.process = subprocess.Popen(
                 [sys.executable, "-SsP", "-Xutf8", "-c", _BOOT, str(Path(__file__).parent)],
                 stdin=theirs.fileno(),
@@ -89,50 +117,50 @@ class Worker:
                 env=_ENVIRONMENT | {name: os.environ[name] for name in {"LD_LIBRARY_PATH"} & set(os.environ)},
                 start_new_session=True,
             )
-        self.settings: dict[str, Any] | None = settings | {"folder": self.folder}
+        self.folder = None
+        if "namespaces" not in self.settings["level"]:
+            self.folder = tempfile.mkdtemp(prefix="rlvr-kit-")
+        self._ask(self.settings | {"folder": self.folder}, 120)
 
-    def ask(self, job: Job) -> Result:
-        # The supervisor keeps the time. This backstop is for a worker that is itself stuck.
-        backstop = struct.pack("ll", int(min(60 + 50 * job[3], 2**30)), 0)
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, backstop)
-        try:
-            if self.settings:
-                send(self.socket.fileno(), self.settings)
-                receive(self.socket.fileno())
-                self.settings = None
-            send(self.socket.fileno(), job)
-            return receive(self.socket.fileno())
-        except (OSError, EOFError) as error:
-            message = self.close()
-            stuck = isinstance(error, BlockingIOError) and not self.settings
-            raise WorkerDied(stuck or self.process.returncode == TESTS_TIMED_OUT, message) from None
+    def _ask(self, message: Any, seconds: float) -> Any:
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", int(seconds), 0))
+        send(self.socket.fileno(), message)
+        return receive(self.socket.fileno())
 
-    def hang_up(self) -> None:
-        with suppress(OSError):
+    def abandon(self) -> None:
+        """Make the job in hand end at once, from another thread."""
+        self.abandoned = True
+        with suppress(OSError, AttributeError):
             self.socket.shutdown(socket.SHUT_RDWR)
 
-    def close(self) -> str:
-        """End the worker and all that it started, and give its last words."""
-        self.hang_up()
-        self.socket.close()
+    def close(self) -> tuple[int, str]:
+        """End the worker and all that it started. Gives its exit code and its last line of output."""
+        process, self.process = self.process, None
+        if not process:
+            return 0, ""
+        with self.socket, suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
         try:
-            output = self.process.communicate(timeout=10)[0]
+            output = process.communicate(timeout=10)[0]
         except subprocess.TimeoutExpired:
-            self.process.kill()
-            output = self.process.communicate()[0]
-        if self.folder:
+            process.kill()
+            output = process.communicate()[0]
+        if self.folder:  # A supervisor that was killed could not remove it.
             with suppress(RecursionError):
                 shutil.rmtree(self.folder, ignore_errors=True)
-        return output.decode(errors="replace").strip().rpartition("\n")[2] or "the worker died"
+        return process.returncode, output.decode(errors="replace").strip().rpartition("\n")[2]
 
 
 class Pool:
-    """Up to `size` workers, started as they are needed. Any thread may use it."""
+    """Workers that any thread may use."""
 
-    def __init__(self, level: str, size: int, memory_mb: int, packages: Sequence[str]) -> None:
+    def __init__(self, level: str, size: int | None, memory_mb: int, packages: Sequence[str]) -> None:
         readable, folders = _readable([*packages, *_FOR_TESTS])
-        self.size = size
-        self.settings = {
+        cores = sorted(os.sched_getaffinity(0))
+        self.size = size or min(len(cores), MAX_DEFAULT_WORKERS)
+        # A worker's processes take turns, which is quickest on one core. A small pool roams to find free ones.
+        self.cores = [cores if self.size < len(cores) else [cores[n % len(cores)]] for n in range(self.size)]
+        self.settings: dict[str, Any] = {
             "level": level,
             "memory_mb": memory_mb,
             "packages": packages,
@@ -141,26 +169,28 @@ class Pool:
             "filters": syscalls.filters(level),
             "own_pid": syscalls.OWN_PID,
         }
-        self._reset()
-
-    def _reset(self) -> None:
-        self.owner = os.getpid()
-        self.idle: list[Worker] = []
-        self.slots = threading.Semaphore(self.size)
+        self.owner = 0
 
     def run(self, jobs: Sequence[Job]) -> list[Result]:
-        if self.owner != os.getpid():  # After a fork, the workers are still the parent's.
-            self._reset()
+        if self.owner != os.getpid():  # Also after a fork, since the old workers are the parent's.
+            self.idle = [Worker(self.settings | {"cores": cores}) for cores in self.cores]
+            self.owner, self.free = os.getpid(), threading.Semaphore(self.size)
         results: list[Result] = [()] * len(jobs)
         waiting = deque(enumerate(jobs))
         busy: set[Worker] = set()
-        abandoned = threading.Event()
 
         def work() -> None:
-            with self.slots, suppress(IndexError):
-                while True:
-                    number, job = waiting.popleft()
-                    results[number] = self._run(job, busy, abandoned)
+            with self.free:
+                busy.add(worker := self.idle.pop())
+                worker.abandoned = False
+                try:
+                    with suppress(IndexError):
+                        while True:
+                            number, job = waiting.popleft()
+                            results[number] = worker.run(job)
+                finally:
+                    busy.remove(worker)
+                    self.idle.append(worker)
 
         if (count := min(self.size, len(jobs))) <= 1:
             work()
@@ -170,40 +200,12 @@ class Pool:
                 for future in [threads.submit(work) for _ in range(count)]:
                     future.result()
             finally:  # On an error or Ctrl-C, do not wait for the rest.
-                abandoned.set()
                 waiting.clear()
                 for worker in list(busy):
-                    worker.hang_up()
+                    worker.abandon()
         return results
 
-    def _run(self, job: Job, busy: set[Worker], abandoned: threading.Event) -> Result:
-        deaths = 0
-        while not abandoned.is_set():
-            try:
-                worker = self.idle.pop()
-            except IndexError:
-                worker = Worker(self.settings)
-            fresh = bool(worker.settings)
-            busy.add(worker)
-            try:
-                result = worker.ask(job)
-            except WorkerDied as death:
-                if death.timed_out:
-                    return 0.0, "timeout", "The tests ran over the time limit."
-                if (deaths := deaths + fresh) < 2:
-                    continue
-                if worker.settings:
-                    raise VerifierError(f"The sandbox cannot start: {death}") from None
-                return 0.0, "exception", "It crashed the process that runs the tests, twice."
-            except BaseException:
-                worker.close()
-                raise
-            finally:
-                busy.discard(worker)
-            self.idle.append(worker)
-            return result
-        return ()
-
     def close(self) -> None:
-        while self.idle and self.owner == os.getpid():
-            self.idle.pop().close()
+        if self.owner == os.getpid():
+            for worker in list(self.idle):
+                worker.close()

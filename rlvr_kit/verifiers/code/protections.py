@@ -44,7 +44,7 @@ except PermissionError:
     pass"""
 
 
-def start(level: str | None, workers: int, memory_mb: int, packages: Sequence[str]) -> Pool:
+def start(level: str | None, workers: int | None, memory_mb: int, packages: Sequence[str]) -> Pool:
     """A pool at `level`, or at the strongest level that passes the self-test."""
     if sys.platform != "linux":
         raise VerifierError(

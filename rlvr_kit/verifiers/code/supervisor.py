@@ -31,6 +31,7 @@ _NEVER_IMPORTED = ("antigravity", "this", "idlelib", "tkinter", "turtle", "lib2t
 
 
 def main(settings: dict[str, Any]) -> None:
+    os.sched_setaffinity(0, settings["cores"])
     os.environ.pop("LD_LIBRARY_PATH", None)
     sys.path[:] = [*filter(os.path.isdir, sys.path), *settings["package_folders"]]
     vars(builtins).update(exit=sys.exit, quit=sys.exit)

@@ -1,6 +1,5 @@
 """CodeVerifier: find the code, run the tests on it in a sandbox, and say what happened."""
 
-import os
 import weakref
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, asdict, dataclass, field
@@ -15,7 +14,6 @@ from rlvr_kit.verifiers.code.pool import Pool
 from rlvr_kit.verifiers.code.reading import find_code, read_reference
 
 MAX_CODE_CHARACTERS = 500_000
-MAX_DEFAULT_WORKERS = 16
 
 
 @dataclass(frozen=True)
@@ -54,9 +52,7 @@ class CodeVerifier(Verifier):
             p.isidentifier() and find_spec(p) for p in self.packages
         ):
             raise InputError(f"packages is a list of installed top-level packages, not {self.packages!r}.")
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-        workers = self.workers or min(cores, MAX_DEFAULT_WORKERS)
-        pool = protections.start(self.isolation, workers, self.memory_mb, self.packages)
+        pool = protections.start(self.isolation, self.workers, self.memory_mb, self.packages)
         vars(self).update(_pool=pool, packages=tuple(self.packages))
         weakref.finalize(self, pool.close)
 
