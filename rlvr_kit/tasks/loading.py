@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlvr_kit.errors import InputError
+from rlvr_kit.tasks.code_rows import code_task
 from rlvr_kit.tasks.files import SUFFIXES, Row, read_rows, require_column
 from rlvr_kit.tasks.generators import GENERATORS, generate
 from rlvr_kit.tasks.task import Task, TaskSet
@@ -51,6 +52,8 @@ def reference_from(value: Any) -> Any:
 
 
 def task_from_row(row: Row) -> Task:
+    if task := code_task(row):
+        return task
     return Task(require_column(row, PROMPT_COLUMNS), reference_from(require_column(row, REFERENCE_COLUMNS)))
 
 

@@ -1,0 +1,52 @@
+"""Reads a row of HumanEval or MBPP, in their original or their hub form, as a task for CodeVerifier."""
+
+import builtins
+import re
+from typing import Any
+
+from rlvr_kit.errors import InputError
+from rlvr_kit.tasks.files import Row, require_column
+from rlvr_kit.tasks.task import Task
+
+
+def code_task(row: Row) -> Task | None:
+    """The row's task, or None if it is in neither format. `solution` is kept for audits; grading ignores it."""
+    if "test_list" in row:
+        return _mbpp(row)
+    if "entry_point" in row and "test" in row:
+        prompt = require_column(row, ["prompt"])
+        reference = {"test": row["test"], "entry_point": row["entry_point"], "prompt": prompt}
+        body = row.get("canonical_solution")
+        return Task(prompt, reference | ({"solution": f"{prompt}{body}"} if body else {}))
+    return None
+
+
+def _mbpp(row: Row) -> Task:
+    tests = _texts(row, "test_list")
+    reference: dict[str, Any] = {"tests": tests}
+    if setup := "\n".join([*_texts(row, "test_imports"), *_texts(row, "test_setup_code")]).strip():
+        reference["setup"] = setup
+    if not tests:
+        raise InputError("test_list is empty.")
+    if isinstance(solution := row.get("code"), str):
+        reference["solution"] = solution
+        # Tests get Python's own `sum` or `max`, unless that is the very function to be written.
+        for name in re.findall(r"^def (\w+)", solution, re.M):
+            if hasattr(builtins, name) and re.match(rf"assert\W+{name}\(", tests[0]):
+                reference["entry_point"] = name
+    # The description does not name the function, so the prompt shows one test.
+    return Task(
+        f"{require_column(row, ['text', 'prompt'])}\nIt should pass this test:\n{tests[0]}", reference
+    )
+
+
+def _texts(row: Row, column: str) -> list[str]:
+    value: Any = row.get(column)
+    if value is None or isinstance(value, float):  # A DataFrame's missing value is NaN.
+        return []
+    texts = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(texts, str) and column == "test_setup_code":
+        return [texts]
+    if not (isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)):
+        raise InputError(f"{column} must be a list of texts, not {value!r:.80}.")
+    return list(texts)
