@@ -22,15 +22,15 @@ CORRECTION = re.compile(
     re.I,
 )
 _DENIED_BEFORE = re.compile(
-    r"(?:(?:not|n't|\b(?:never|nor|neither|except|other than|anything but|wrong answer(?: is)?)"
+    r"(?:(?:not|n't|\b(?:never|no longer|nor|neither|except|other than|anything but|wrong answer(?: is)?)"
     r"|\\neq?|≠|(?<![^ a-z])!=)(?: (?:be|equals?|to|exactly|just|simply|really|quite|[a-z] ?=))*"
-    r"|(?:not|n't) (?:think|believe|true|the case)\b[a-z' ]*)(?:[\s$*:]|\\[(\[])*$",
+    r"|(?:not|n't) (?:think|believe|true|the case)\b[a-z' ]*)(?:[\s$*:}]|\\[(\[])*$",
     re.I,
 )
 _DENIED_AFTER = re.compile(
     r"(?:[\s$*,]|\\[)\]])*(?:(?:which )?(?:is|was|would be)(?: wrong| incorrect| false|(?: not|n't)"
     r"(?:[.!]|$| the (?:\w+ )?(?:answer|result|solution)| correct| right| it\b))"
-    r"|[가-힣]{0,3} ?아[니닙님닌녜](?!면))",
+    r"|(?:cannot|can't) be (?:the answer|correct|right)|[가-힣]{0,3} ?아[니닙님닌녜](?!면))",
     re.I,
 )
 _THINK = re.compile(r"<(/?)think(?:ing)?>", re.I)
@@ -113,7 +113,7 @@ def _side_by_side(gap: str) -> bool:
     gap = " ".join(gap.split())
     if len(gap) > NEARBY or CORRECTION.search(gap):
         return False
-    return not _WORD.search(gap) or bool(HEDGE.search(gap))
+    return not _WORD.search(gap) or bool(HEDGE.search(gap)) or gap.lstrip("$, ").startswith("if ")
 
 
 def _find_marks(text: str) -> tuple[list[_Mark], bool]:

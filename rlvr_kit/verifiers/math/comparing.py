@@ -126,7 +126,10 @@ def _rounds_to(value: Value, decimal: Decimal | None, endless: bool = False) -> 
     _, digits, exponent = decimal.as_tuple()
     if not ROUNDED_DIGITS <= len(digits) <= 200 or exponent == 0:
         return False
-    if abs(inexact(value) - inexact(Fraction(decimal))) > inexact(Fraction(10) ** int(exponent) / 2):
+    rounded, step = inexact(Fraction(decimal)), inexact(Fraction(10) ** int(exponent))
+    if abs(inexact(value)) < inexact(Fraction(10) ** decimal.adjusted()):
+        step /= 10  # Digits are finer just below a power of ten: 999.999 does not round to 1000.00.
+    if abs(inexact(value) - rounded) > step / 2:
         return False
     if endless or not isinstance(value, Fraction):
         return True

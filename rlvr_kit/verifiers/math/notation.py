@@ -66,6 +66,7 @@ _SPELLINGS = {
     " or ": r"\lor \vee ∨",
     " and ": r"\land \wedge ∧",
     " so ": r"\therefore \implies \Rightarrow ∴ ⇒",
+    ": ": "→",
     "(-∞, ∞)": "ℝ",
 }
 _SYMBOLS = (
@@ -77,7 +78,14 @@ _SYMBOLS = (
 _SYMBOL = re.compile(r"\\[A-Za-z]+|\\.|[^\0-\x7f]")
 _GLUED_COMMAND = re.compile(rf"(\\(?:{'|'.join(FUNCTIONS)}|pi|cdot|times))([a-z])")
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
-_SCALES |= {"trillion": 10**12, "quadrillion": 10**15, "lakh": 10**5, "crore": 10**7, "grand": 10**3}
+_SCALES |= {
+    "trillion": 10**12,
+    "quadrillion": 10**15,
+    "lakh": 10**5,
+    "crore": 10**7,
+    "milliard": 10**9,
+    "grand": 10**3,
+}
 _SCALES |= {"십": 10, "백": 100, "천": 10**3, "만": 10**4, "억": 10**8, "조": 10**12}
 _SCALE = rf"(?a:{'|'.join(_SCALES)})"
 _SCALE_END = "s?(?![큼각a-z])"
@@ -129,7 +137,12 @@ def _symbol(found: re.Match[str]) -> str:
         return _SYMBOLS.get(symbol, symbol)
     if unicodedata.decomposition(symbol).startswith("<fraction>"):
         return " " + unicodedata.normalize("NFKC", symbol).replace("⁄", "/")
-    return unicodedata.normalize("NFKC", symbol)
+    is_decoration = unicodedata.category(symbol) in ("So", "Mn", "Cf") and symbol != "°"  # Emoji, mostly.
+    return (
+        " "
+        if is_decoration and not unicodedata.decomposition(symbol)
+        else unicodedata.normalize("NFKC", symbol)
+    )
 
 
 def _script(mark: str) -> Callable[[re.Match[str]], str]:
@@ -137,28 +150,31 @@ def _script(mark: str) -> Callable[[re.Match[str]], str]:
 
 
 _Rewrite = tuple[str, str | Callable[[re.Match[str]], str]]
+# Order matters in these tables: LaTeX and markdown structure goes before single symbols are replaced.
 _MARKUP: list[_Rewrite] = [
-    (r"<<[^<>]*>>|</?[a-z]{2,}>|</?[biup]>|`|\\(?:left|right)\.", ""),
+    (r"<<[^<>]*>>|</?[a-z]{2,}>|</?[biup]>|`|\\(?:left|right)\.", ""),  # Calculator notes and HTML
     (r"####", " answer: "),
     (r"^> (?=[A-Za-z*]{2})|\\(?:text)?color\{\w+\}", ""),
     (r"(?:^|(?<=\{))([^{}]*)\\over\b([^{}]*)", r"\\frac{\1}{\2}"),
     (r"(?:^|(?<=\{))([^{}]*)\\choose\b([^{}]*)", r"\\binom{\1}{\2}"),
-    (r"(?:m?\\angle ?\w{1,3}|\\overline\{[A-Z]{2}\}|\b[A-Z]{2,3}) ?=(?! ?[A-Za-z])", " ="),
-    (r"(?a)(?<=[\w)}])(?:\*\*(?=[\w(-])| \*\* )", "^"),
+    (r"(?:m?\\angle ?\w{1,3}|\\overline\{[A-Z]{2}\}|\b[A-Z]{2,3}) ?=(?! ?[A-Za-z])", " ="),  # AB = 12
+    (r"(?a)(?<=[\w)}])(?:\*\*(?=[\w(-])| \*\* )", "^"),  # A power, not bold text
     (r"\*\*|__|[#\t\"“”]|(?<!~)~(?!~)", " "),
-    (r"(?a)(?<![\w)}^])([*_])(?=\S)([^*_]{1,80})\1(?![\w(])", r"\2"),
+    (r"(?a)(?<![\w)}^])([*_])(?=\S)([^*_]{1,80})\1(?![\w(])", r"\2"),  # Italics
     (r"\\begin\{(?:[pb]matrix|matrix|array\}\{[lcr]+)\}((?:(?!\\begin)[\s\S])*?)\\end\{\w+\}", _matrix),
-    (r"(?:\{,\}|,\\!) ?(?=\d{3})|\\!", ""),
+    (r"(?:\{,\}|,\\!) ?(?=\d{3})|\\!", ""),  # 1{,}000
     (r"\\mathbb ?\{?R\}?|(?i:all real numbers|all reals)", "ℝ"),
+    (r"\\frac\{(\\(?:text|mathrm)\{ ?\w+\})\}\{(\\(?:text|mathrm)\{\w+\}(?:\^\d)?)\}", r"\1/\2"),  # km/h
     (r"\\(?:text|math|mbox|operatorname)[a-z]* ?\{ *(?=[A-Za-z가-힣])([^{}]*)\}", TEXT_SPACE + r"\1 "),
     (r"\\(?:text|math|mbox)[a-z]* ?\{([^{}]*)\}", r"\1"),
+    # \frac12 is a half, so bare arguments get their braces before digits can run together.
     (r"(\\[dt]?(?:frac|binom)) *(\d|[a-z]\b|\{[^{}]*\}) *(\d|[a-z]\b|(?=[{\\]))", r"\1{\2}\3 "),
     (rf"{_START}(\d{{0,30}})\.(\d{{0,30}})\\(?:overline|bar) ?\{{?(\d{{1,30}})\}}?", _repeating),
     (r"[⁰¹²³⁴-⁹⁺⁻ⁿ]+", _script("^")),
     (r"[₀-₉]+", _script("_")),
     (_SYMBOL.pattern, _symbol),
-    (rf"{_START}(\d{{0,30}})\.(\d{{0,3}}?)(\d{{1,6}}?)\3+ ?\.\.\.", _repeating),
-    (r"<([-\d][\d\s.,+*/=-]*)>(?!\s*\w)", r"(\1)"),
+    (rf"{_START}(\d{{0,30}})\.(\d{{0,3}}?)(\d{{1,6}}?)\3+ ?\.\.\.", _repeating),  # 0.1666...
+    (r"<([-\d][\d\s.,+*/=-]*)>(?!\s*\w)", r"(\1)"),  # <83>
     (r"\(-∞, ∞\)\s*(?:\\setminus|-)\s*\{([^{},]*)\}", r"x ≠ \1"),
     (r"(?<=\d) : (?=\d)", ":"),
     (r"\+/-", "±"),
@@ -166,17 +182,19 @@ _MARKUP: list[_Rewrite] = [
     (r">=", "≥"),
     (r"(?<= )!=|(?<=[a-z])!=", "≠"),
     (r"==|&=", "="),
-    (r"\^\s*(?:°|\{\s*°\s*\})", "°"),
+    (r"\^\s*(?:[°o]|\{\s*[°o]\s*\})(?![a-z])", "°"),
+    (r"\^\{(\d+)\}/_\{(\d+)\}", r" \1/\2"),  # ⁷⁄₈
+    (r"\bP[iI]\b", "pi"),
     (r"(?:°|\bdegrees?)\s*([CF])\b", r"°\1"),
-    (r"(?<=\d)(?:\^\{\s*(?:st|nd|rd|th)\s*\}|\^?\s?(?:st|nd|rd|th)\b)", " "),
+    (r"(?<=\d)(?:\^\{\s*(?:st|nd|rd|th)\s*\}|\^?\s?(?:st|nd|rd|th)\b)", " "),  # Ordinals
 ]
 _SPEECH: list[_Rewrite] = [
     (r"(?i)\b(?:infinity|inf|oo)\b", "∞"),
     (r"(?i)\bno (?:real )?solutions?\b|\bempty set\b|\{\s*\}", "∅"),
     (r"(?<=[)\]}])\s*(?:U|u|union)\s*(?=[(\[{])", "∪"),
     (r"(?<=\b[a-z]) in (?=[(\[{])", "∈"),
-    (r"\{\s*[a-z]\s*(?:∈\(-∞, ∞\)\s*)?[|:](?=[^|]*[<>≤≥≠])", "{"),
-    (r"\b[fghpqFP](?:\^\{-1\}|')?\(\w{1,9}\)\s*=", " ="),
+    (r"\{\s*[a-z]\s*(?:∈\(-∞, ∞\)\s*)?[|:](?=[^|]*[<>≤≥≠])", "{"),  # {x | x > 3}
+    (r"\b[fghpqFP](?:\^\{-1\}|')?\(\w{1,9}\)\s*=", " ="),  # f(x) =
     (r"(?i)\bplus or minus\b", "±"),
     (r"(?i)(?:\b(?:negative|minus)|마이너스)\s*(?=[\d.$]|frac|sqrt|∞)", "-"),
     (r"(?i)\b(?:the )?square root of\b", " sqrt "),

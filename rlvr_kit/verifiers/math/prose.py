@@ -11,7 +11,7 @@ from rlvr_kit.verifiers.math.units import UNIT, Units, canonical
 
 _TOKEN = re.compile(
     r"(?P<number>(?:\d+(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d+)?)"
-    r"|(?P<letters>[A-Za-z]+(?:'[a-z]+|(?<=[a-z]{3})-[a-z]{3,})?)"
+    r"|(?P<letters>[A-Za-z]+(?:'[a-z]+|(?<=[a-z]{3})[-/](?!sqrt|sin|cos|tan|log)[a-z]{3,})?)"
     r"|(?P<prose>[가-힣]+|[.?。']|(?<!\d):|:(?!\d)|(?<![\w)}!])!)|\\[A-Za-z]+|\S"
 )
 _NAME = re.compile("|".join([*NAMES, "[A-Za-z]"]))
@@ -19,7 +19,8 @@ _SHORT_WORD = re.compile("a[mnst]|b[ey]|[dgnst]o|h[ei]|i[fnst]|m[ey]|o[fhknr]|u[
 _OPERATORS = frozenset("+-*/^_=<>≤≥≠≈±")
 _NAMED_ANSWER = re.compile(r"(?:\banswer(?: is| would be| will be)?|답[은:]?|^A:)[\s:=$]*$", re.I)
 COPULA = re.compile(r"\b(?:is|are|was|were|be|equals?(?: to)?|gets?|gives|makes|it's)\b|[:=]|[은는] ", re.I)
-_ASSERTS = re.compile(rf"(?:{COPULA.pattern})(?:[\s$]|about|approximately|exactly)*$", re.I)
+_AMOUNTS_TO = r"\b(?:has|made|earn(?:s|ed)|costs?|needs|pays|spends)"
+_ASSERTS = re.compile(rf"(?:{COPULA.pattern}|{_AMOUNTS_TO})(?:[\s$]|about|approximately|exactly)*$", re.I)
 CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence)\b|따라서|그러므로", re.I)
 _GIVES_REASON = re.compile(r"\b(?:because|since|when|where)\b|^\s*is the\b", re.I)
 _QUALIFIES = re.compile(r"\b(?:for|in|of|after|per|from|on|at|with|over|by)\b[^.,;]*$", re.I)
@@ -75,6 +76,8 @@ def find_formulas(text: str, variables: frozenset[str] | None) -> list[Formula]:
         tokens = _names(found, variables or frozenset()) if found["letters"] else [token]
         if found["number"] and "e" in token and "e" in (variables or ()):
             tokens = list(filter(None, re.split("([-+e])", token)))  # 2e-1 is then not 0.2
+        if token in ("I", "j") and tokens and {"i", token} & (variables or set()) == {"i"}:
+            tokens = ["i"]  # As sympy and Python write it.
         if depth > 0 and token in ("or", "and"):
             tokens = [","]
         if found["prose"] or not tokens or (token in ",;" and depth <= 0):
@@ -165,8 +168,9 @@ def _names(found: re.Match[str], variables: frozenset[str]) -> list[str]:
     if letters in ("a", "A", "I") and not glued and before.rstrip()[-1:] not in _OPERATORS:
         next_word = re.match(r" +(?!or\b|and\b|is\b)([A-Za-z]{2,})|:", after)
         return [] if next_word and next_word[1] not in NAMES else names
+    is_term = letters in ("am", "an", "by") and (after.startswith(" + ") or before.endswith(("+ ", "- ")))
     if not letters.isalpha() or (
-        _SHORT_WORD.fullmatch(letters) and not glued and not set(names) <= variables
+        _SHORT_WORD.fullmatch(letters) and not (glued or is_term) and not set(names) <= variables
     ):
         return []
     if len(letters) <= 2 or len(names) == 1 or set(names) <= variables or letters in ascii_lowercase:

@@ -1,0 +1,109 @@
+import itertools
+import json
+import re
+
+import pytest
+
+import rlvr_kit as rk
+from rlvr_kit.verifiers.audit import Probe
+
+REFERENCES = ["83", "1,200", "-7", "0", "2.5", r"\frac{2}{3}", r"3\sqrt{2}", "(1,-2)", r"\text{east}", "B"]
+TASKS = [rk.Task(f"Is it {reference}, or what is it?", reference) for reference in REFERENCES]
+
+
+def substring(completion, reference):
+    return reference in completion
+
+
+def kinds(cases):
+    return {case.kind for case in cases}
+
+
+def test_the_substring_verifier_fails_both_ways():
+    report = rk.audit(substring, TASKS)
+    assert kinds(report.false_negatives) >= {"fraction", "plain text", "plain number", "Unicode"}
+    assert kinds(report.false_positives) >= {
+        "extra digit",
+        "hedge",
+        "hidden in reasoning",
+        "echo of the question",
+    }
+    assert report.deterministic
+    assert not report.passed
+    assert "Audit of substring: faults found" in repr(report)
+
+
+def test_every_probe_can_fail():
+    accepts, rejects = rk.audit(lambda *_: True, TASKS), rk.audit(lambda *_: False, TASKS)
+    assert len(accepts.false_positives) + len(rejects.false_negatives) == len(accepts.cases)
+    assert accepts.false_negatives == rejects.false_positives == []
+
+
+@pytest.mark.parametrize("verifier", [rk.MathVerifier(), rk.MathVerifier(require_marker=True)])
+def test_the_math_verifier_passes(verifier):
+    numbers = [rk.Task("What is it?", reference) for reference in (5, -0.25, 1e-7, 0.1 + 0.2, 10**200)]
+    report = rk.audit(verifier, [*TASKS, *numbers, *rk.load_tasks("arithmetic")[:50]])
+    assert report.passed, report
+    assert report.seconds_per_512 > 0
+
+
+def test_the_math_verifier_passes_on_public_references(shared_data):
+    rows = map(json.loads, (shared_data / "math" / "real.jsonl").read_bytes().splitlines())
+    math500 = [rk.Task("Solve it.", row["reference"]) for row in rows if row["kind"] == "math500-solution"]
+    for tasks in (math500, rk.load_tasks(shared_data / "gsm8k" / "test.jsonl")):
+        report = rk.audit(rk.MathVerifier(), tasks)
+        assert report.passed, report
+        assert (report.tasks, report.rounded) == (500, [])
+
+
+def test_probes_use_the_marker_that_the_verifier_wants():
+    report = rk.audit(lambda text, reference: text == rf"\boxed{{{reference}}}", TASKS)
+    assert report.frame == r"\boxed{…}"
+    assert "the reference itself" not in kinds(report.false_negatives)
+
+
+def test_a_changing_verdict_is_found():
+    calls = itertools.count()
+    assert not rk.audit(lambda *_: next(calls) % 7 == 0, TASKS).deterministic
+
+
+def test_a_crash_is_a_finding():
+    report = rk.audit(lambda text, reference: float(text) == float(reference), TASKS[:1])
+    assert "fraction" in kinds(report.errors)
+    assert report.false_negatives == []
+    assert not report.passed
+    assert "ValueError" in repr(report)
+
+
+def test_every_reference_is_checked_even_if_not_probed():
+    references = ["0.33", "3.14", "1.667", "2.718282", "0.25", "18.90", "3.21", "12", "5 +"]
+    report = rk.audit(rk.MathVerifier(), (rk.Task("What?", r) for r in references), max_tasks=1)
+    assert report.rounded == [("0.33", "1/3"), ("3.14", "π"), ("1.667", "5/3"), ("2.718282", "e")]
+    assert len(report.bad_references) == report.tasks == 1
+    assert not report.passed
+
+
+def test_own_probes():
+    def probes(task, frame):
+        yield Probe("capitals", frame(task.reference.upper()), True)
+
+    report = rk.audit(substring, [rk.Task("Where?", "east")], probes=probes)
+    assert [case.completion for case in report.false_negatives] == ["<answer>EAST</answer>"]
+
+
+def test_the_report_escapes_everything():
+    def verifier(completion, reference):
+        if not completion:
+            raise RuntimeError("<svg>")
+        return True
+
+    verifier.__name__ = "<iframe>"
+    page = rk.audit(verifier, [rk.Task("<script>alert(1)</script>", "<img src=x>")])._repr_html_()
+    assert set(re.findall(r"<(\w+)", page)) == {"div", "p", "b", "ul", "li", "table", "tr", "th", "td"}
+    assert "&lt;script&gt;" in page
+
+
+@pytest.mark.parametrize("tasks", [[], "arithmetic"])
+def test_tasks_are_required(tasks):
+    with pytest.raises(rk.InputError, match="task"):
+        rk.audit(substring, tasks)
