@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from rlvr_kit.errors import BadReferenceError, InputError
+from rlvr_kit.verifiers.audit.code_probes import code_probes
 from rlvr_kit.verifiers.audit.probes import Frame, Probe, as_text, math_probes, rounded_from
 from rlvr_kit.verifiers.audit.report import STEP_GRADINGS, Case, Report
 from rlvr_kit.verifiers.audit.structured_probes import structured_probes
@@ -33,7 +34,7 @@ def audit(
     problems = [_reference_problem(verifier, task) for task in tasks]
     readable = [task for task, problem in zip(tasks, problems, strict=True) if not problem]
     probed = _sample(readable, max_tasks)
-    own = [None if probes else structured_probes(verifier, task) for task in probed]
+    own = [None if probes else code_probes(task) or structured_probes(verifier, task) for task in probed]
     frames = ["{}"] if all(own) else _FRAMES
     frame = max(frames, key=lambda frame: _accepted(verifier, probed[:20], frame.format)).format
 

@@ -5,34 +5,41 @@ import marshal
 import os
 import sys
 from types import ModuleType
+from typing import Any
 
 from rlvr_kit.verifiers.code.link import CHANNEL, Link
 
+# Made before the fork, since each page that a new process writes to must be copied.
+_module = ModuleType("solution")
+_names = vars(_module)
 
-def serve() -> None:
-    module = ModuleType("solution")
 
-    def load(programs: bytes, entry_point: str, stdin: str | None) -> None:
-        if stdin is not None:
-            module.__name__ = "__main__"
-            os.pwrite(0, stdin.encode(errors="replace"), 0)
-        sys.modules[module.__name__] = module
-        prompt, program = marshal.loads(programs)
-        if prompt:
-            exec(prompt, vars(module))
-            vars(module).pop(entry_point, None)
-        try:
-            exec(program, vars(module))
-        except SystemExit as error:
-            if stdin is None or error.code:
-                raise
-        if stdin is not None:
-            # What Python does when a script ends. Clearing the names flushes files such as open(1, "w").
-            if "threading" in sys.modules:
-                sys.modules["threading"]._shutdown()
-            atexit._run_exitfuncs()
-            link.flush()
-            vars(module).clear()
+def _load(programs: bytes, entry_point: str, stdin: str | None) -> None:
+    if stdin is not None:
+        _module.__name__ = "__main__"
+        os.pwrite(0, stdin.encode(errors="replace"), 0)
+    sys.modules[_module.__name__] = _module
+    prompt, program = marshal.loads(programs)
+    if prompt:
+        exec(prompt, _names)
+        _names.pop(entry_point, None)
+    try:
+        exec(program, _names)
+    except SystemExit as error:
+        if stdin is None or error.code:
+            raise
+    if stdin is not None:
+        # What Python does when a script ends. Clearing the names flushes files such as open(1, "w").
+        if "threading" in sys.modules:
+            sys.modules["threading"]._shutdown()
+        atexit._run_exitfuncs()
+        _link.flush()
+        _names.clear()
 
-    link = Link(CHANNEL, vars(module).get, {"load": load, "find": lambda name: eval(name, vars(module))})
-    link.wait()
+
+def _find(name: str) -> Any:
+    return _names[name] if name.isidentifier() else eval(name, _names)
+
+
+_link = Link(CHANNEL, _names.get, {"load": _load, "find": _find})
+serve = _link.wait

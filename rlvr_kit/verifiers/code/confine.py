@@ -19,6 +19,7 @@ THREADS = 256
 OPEN_FILES = 64
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_FUNCTIONS = {name: _libc[name] for name in ("capset", "mount", "prctl", "syscall", "unshare")}
 _MOUNTS_NETWORK_IPC_HOSTNAME, _USERS = 0x4C020000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _ALL_PRIVATE = 1, 32, 4096, 0x44000
 _DEATH_SIGNAL, _DUMPABLE, _SECCOMP, _NO_NEW_PRIVILEGES = 1, 4, 22, 38
@@ -27,7 +28,7 @@ _WRITE_FILE, _READ_FILE, _READ_FOLDER = 2, 4, 8
 
 
 def _call(name: str, *arguments: Any) -> int:
-    if (result := getattr(_libc, name)(*arguments)) < 0:
+    if (result := _FUNCTIONS[name](*arguments)) < 0:
         raise OSError(ctypes.get_errno(), f"{name} failed: {os.strerror(ctypes.get_errno())}")
     return result
 

@@ -140,7 +140,7 @@ class Link:
         return self.operations[operation](*arguments)
 
     def flush(self) -> None:
-        with suppress(ValueError, AttributeError):  # Closed or replaced by the answer.
+        with suppress(ValueError, AttributeError, OSError):  # Closed or replaced by the answer.
             sys.stdout.flush()
 
     def handle(self, value: Any, call: Call) -> list[Any]:

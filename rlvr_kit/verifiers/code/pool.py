@@ -39,6 +39,7 @@ from {__package__}.supervisor import main
 main(receive(0))"""
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
+    "LD_BIND_NOW": "1",  # Once, rather than in every answer's process.
     # Each thread and heap reserves address space, which counts as memory.
     **dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "MALLOC_ARENA_MAX"), "1"),
 }
@@ -99,8 +100,8 @@ class Worker:
                 raise
             if self.abandoned:
                 break
-        if not started:
-            raise VerifierError(f"The sandbox cannot start: {problem}")
+        if last_words or not started:
+            raise VerifierError(f"The sandbox {'failed' if started else 'cannot start'}: {problem}")
         return 0.0, "exception", "It crashed the process that runs the tests, each time that it was tried."
 
     def _start(self) -> None:
