@@ -10,7 +10,7 @@ from rlvr_kit.tasks.task import Task
 
 
 def code_task(row: Row) -> Task | None:
-    """The row's task, or None if it is in neither format. `solution` is kept for audits; grading ignores it."""
+    """The row's task, or None if it is in neither format. `solution` is for audits, not for grading."""
     if "test_list" in row:
         return _mbpp(row)
     if "entry_point" in row and "test" in row:

@@ -4,10 +4,12 @@ import atexit
 import marshal
 import os
 import sys
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 from rlvr_kit.verifiers.code.link import CHANNEL, Link
+from rlvr_kit.verifiers.code.values import Call
 
 # Made before the fork, since each page that a new process writes to must be copied.
 _module = ModuleType("solution")
@@ -41,5 +43,16 @@ def _find(name: str) -> Any:
     return _names[name] if name.isidentifier() else eval(name, _names)
 
 
-_link = Link(CHANNEL, _names.get, {"load": _load, "find": _find})
+class _AnswerLink(Link):
+    def handle(self, value: Any, call: Call) -> list[Any]:
+        # The judge never believes such an object. This also denies it the tests that any true value passes.
+        equals_anything = False
+        with suppress(Exception):
+            equals_anything = (value == object()) is True
+        if equals_anything:
+            raise TypeError("the result claims to equal everything")
+        return super().handle(value, call)
+
+
+_link = _AnswerLink(CHANNEL, _names.get, {"load": _load, "find": _find})
 serve = _link.wait

@@ -4,7 +4,7 @@ The slow parts happen once for a worker, so that `enter` is a few system calls. 
 """
 
 # pathlib would make every fork slower.
-# ruff: noqa: PTH
+# ruff: noqa: PTH101, PTH102, PTH103, PTH110, PTH112, PTH120, PTH123
 import ctypes
 import os
 import resource

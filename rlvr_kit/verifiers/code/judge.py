@@ -1,4 +1,4 @@
-"""A worker's trusted process: it holds the tests and decides the verdict, and never runs the answer's code."""
+"""A worker's trusted process: it holds the tests and decides the verdict, and never runs an answer."""
 
 import _socket
 import errno
@@ -254,17 +254,18 @@ class Judge:
 
     def _check(self, reference: str) -> None:
         """Run the tests on an empty answer. They must reach for it, and not fail for reasons of their own."""
-        reached = False
-        for outcome in self._outcomes("", self.suite(reference), None, CHECK_SECONDS):
+        suite, reached = self.suite(reference), False
+        constant = {step.source for step in suite.steps if not step.reads}
+        for outcome in self._outcomes("", suite, None, CHECK_SECONDS):
             reached |= outcome.uses_answer
-            if (
-                outcome.error is not None
-                and not outcome.uses_answer
-                and (not reached or isinstance(outcome.error, ImportError))
-            ):
+            hopeless = not reached or outcome.source in constant or isinstance(outcome.error, ImportError)
+            if outcome.error is not None and not outcome.uses_answer and hopeless:
                 raise BadSuite(f"A test fails whatever the answer: {_failure(outcome)[1]}")
-        if not reached:
-            raise BadSuite("No test both asserts something and calls the answer.")
+        if not (reached and any(step.is_test and step.reads for step in suite.steps)):
+            raise BadSuite(
+                "No test both asserts something and calls the answer. "
+                "If the answer has the name of a built-in, give that as entry_point."
+            )
 
 
 def serve() -> None:
@@ -273,6 +274,7 @@ def serve() -> None:
     send(HOST, "ready")
     while True:
         job = receive(HOST)
+        sys.stdout = sys.__stdout__  # A failed test may have left it redirected.
         try:
             send(HOST, judge.grade(*job))
         except BadSuite as error:

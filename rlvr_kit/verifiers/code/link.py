@@ -27,6 +27,7 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 _BASES = (int, float, complex, str, bytes, tuple, frozenset, list, dict, set)
 _KINDS = {kind.__name__: kind for kind in (*_BASES, types.GeneratorType)}
 _VISIBLE_DUNDERS = ("__name__", "__qualname__", "__dict__")
+_CLOSED_OR_REPLACED = suppress(ValueError, AttributeError, OSError)
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _decode = json.JSONDecoder().raw_decode
 
@@ -72,9 +73,10 @@ def _plain(value: Any) -> Any:
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _COMPARISONS = ("eq", "lt", "le", "gt", "ge")
 _FORWARDED: dict[str, Callable[..., Any]] = {
-    **{name: getattr(builtins, name) for name in "len iter next reversed bool str repr format".split()},
-    **{name: getattr(builtins, name) for name in "int float round abs setattr delattr".split()},
-    **{name: getattr(operator, name) for name in "index neg pos invert getitem setitem delitem".split()},
+    **{f.__name__: f for f in (len, iter, next, reversed, bool, str, repr, format, int, float, round, abs)},
+    **{name: getattr(operator, name) for name in ("index", "neg", "invert", "getitem", "setitem", "delitem")},
+    "setattr": setattr,
+    "delattr": delattr,
     "enter": lambda target: target.__enter__(),
     "copy": lambda target: import_module("copy").copy(target),
 }
@@ -140,21 +142,20 @@ class Link:
         return self.operations[operation](*arguments)
 
     def flush(self) -> None:
-        with suppress(ValueError, AttributeError, OSError):  # Closed or replaced by the answer.
+        with _CLOSED_OR_REPLACED:
             sys.stdout.flush()
 
     def handle(self, value: Any, call: Call) -> list[Any]:
-        """How the other end refers to an object that cannot be copied."""
-        if id(value) not in self.handles:
-            number, kind = len(self.lent), type(value)
-            self.lent[number] = value
-            if issubclass(kind, type) and issubclass(value, BaseException):
-                bases = [base for base in value.__bases__ if issubclass(base, BaseException)]
-                described = ["error type", number, value.__module__, value.__name__, call.encode_all(bases)]
-            else:
-                described = ["object", number, [base.__name__ for base in kind.__mro__]]
-            self.handles[id(value)] = described
-        return self.handles[id(value)]
+        """Lend an object that cannot be copied, and say how the other end refers to it."""
+        number, kind = len(self.lent), type(value)
+        self.lent[number] = value
+        if issubclass(kind, type) and issubclass(value, BaseException):
+            bases = [base for base in value.__bases__ if issubclass(base, BaseException)]
+            described = ["error type", number, value.__module__, value.__name__, call.encode_all(bases)]
+        else:
+            described = ["object", number, [base.__name__ for base in kind.__mro__]]
+        self.handles[id(value)] = described
+        return described
 
     def resolve(self, call: Call, tag: str, number: int, *description: Any) -> Any:
         if tag == "yours":

@@ -159,7 +159,7 @@ class Pool:
         readable, folders = _readable([*packages, *_FOR_TESTS])
         cores = sorted(os.sched_getaffinity(0))
         self.size = size or min(len(cores), MAX_DEFAULT_WORKERS)
-        # A worker's processes take turns, which is quickest on one core. A small pool roams to find free ones.
+        # A worker's processes take turns, which is quickest on one core. A small pool roams.
         self.cores = [cores if self.size < len(cores) else [cores[n % len(cores)]] for n in range(self.size)]
         self.settings: dict[str, Any] = {
             "level": level,

@@ -16,6 +16,7 @@ LEVELS = {
     "chroot": "an empty root folder",
     "seccomp": "seccomp, which forbids every file",
 }
+_REFUSAL = "CodeVerifier cannot protect this computer from the code that it grades:"
 _ADVICE = "Use Linux: Colab, WSL 2 on Windows, or a virtual machine or container on macOS."
 
 # Each must raise OSError or MemoryError. They aim only at the sandbox and at a file made for the purpose.
@@ -47,10 +48,7 @@ except PermissionError:
 def start(level: str | None, workers: int | None, memory_mb: int, packages: Sequence[str]) -> Pool:
     """A pool at `level`, or at the strongest level that passes the self-test."""
     if sys.platform != "linux":
-        raise VerifierError(
-            f"CodeVerifier cannot protect this computer from the code that it grades: its sandbox needs Linux, "
-            f"and this is {sys.platform}. {_ADVICE}"
-        )
+        raise VerifierError(f"{_REFUSAL} its sandbox needs Linux, and this is {sys.platform}. {_ADVICE}")
     problems = []
     for name in [level] if level else LEVELS:
         try:
@@ -64,8 +62,7 @@ def start(level: str | None, workers: int | None, memory_mb: int, packages: Sequ
         except (VerifierError, OSError) as error:
             problems.append(f"  {name}: {error}")
     raise VerifierError(
-        "\n".join(["CodeVerifier cannot protect this computer from the code that it grades:", *problems])
-        + f"\nIt needs a kernel that allows seccomp filters. {_ADVICE}"
+        "\n".join([_REFUSAL, *problems]) + f"\nIt needs a kernel that allows seccomp filters. {_ADVICE}"
     )
 
 

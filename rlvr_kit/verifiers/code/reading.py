@@ -12,7 +12,8 @@ _OPENING = re.compile(r"(?:([ \t]*)|.*[:.>] ?)(`{3,}|~{3,})[ \t]*([\w+#-]*)[^`~]
 _PYTHON = re.compile(r"(?:i?python|py)[\d.]*|", re.I)
 _STARTS_AS_CODE = re.compile(r"\s*(?:def|class|import|from|async) ")
 _HAS_CODE = re.compile(r"^[ \t]*(?:def|class|import|return|raise|yield|pass|while)\b|\w\(|=", re.M)
-_FORMS = 'Give {"tests": ["assert ...", ...]}, {"test": "def check(candidate): ...", "entry_point": ...} or {"tests": [{"stdin": ..., "stdout": ...}, ...]}.'
+_FORMS = """Give {"tests": ["assert ...", ...]}, {"tests": [{"stdin": ..., "stdout": ...}, ...]} \
+or {"test": "def check(candidate): ...", "entry_point": ...}."""
 
 
 def find_code(completion: str) -> tuple[str | None, bool]:

@@ -118,12 +118,12 @@ class Suite:
 
     @cached_property
     def helpers(self) -> CodeType | None:
-        """The prompt's finished definitions. The tests run their own copy, which the answer cannot replace."""
+        """The prompt's finished definitions. The tests run a copy, which the answer cannot replace."""
         return compile_prompt(self.prompt, finished_only=True)
 
     @cached_property
     def shadowed(self) -> set[str]:
-        """The built-in name that the answer must define, if the tests call nothing else: MBPP asks for a `sum`."""
+        """Built-in names that the answer must define: the entry point, or else all that the tests call."""
         if self.entry_point or any(
             self.reach.keys() | (step.reads - vars(builtins).keys()) for step in self.steps
         ):
@@ -187,7 +187,7 @@ class Outcome(NamedTuple):
 def run(
     steps: list[Step], scope: dict[str, Any], attempt: Callable[[CodeType], tuple[BaseException | None, bool]]
 ) -> Iterator[Outcome]:
-    """An outcome for each test. `attempt` runs code, and says what it raised and whether it used the answer."""
+    """An outcome for each test. `attempt` runs code, and gives its error and whether it used the answer."""
     touched: set[str] = set()  # The tests' variables that the answer may have influenced.
 
     def unrolled(steps: list[Step]) -> Iterator[Step]:
@@ -198,7 +198,8 @@ def run(
                 and touched.isdisjoint(step.loop[0].reads)
                 and attempt(step.loop[0].code) == (None, False)
             ):
-                for scope["__case__"] in scope.pop("__cases__"):
+                for case in scope.pop("__cases__"):
+                    scope["__case__"] = case
                     yield from unrolled(step.loop[1:])
             else:
                 yield step

@@ -4,7 +4,7 @@ It never reads a test or an answer, so a process forked from it inherits neither
 every page that it holds makes each fork slower.
 """
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH101, PTH106, PTH108, PTH112, PTH114, PTH116, PTH123, PTH208
 import _socket
 import _thread
 import builtins
@@ -102,7 +102,7 @@ class Supervisor:
         return USAGE.pack(status, seconds + slept, overfull)
 
     def _watch(self, child: int, budget: float) -> tuple[float, bool]:
-        """Charge the answer for computing and for sleeping, but not for waiting its turn on a busy machine."""
+        """Charge the answer for computing and for sleeping, but not for waiting on a busy machine."""
         slept, overfull, judge_start = 0.0, False, _cpu_seconds(self.judge)
         while not (events := self.events.poll(TICK * 1000)):
             slept += TICK * _all_asleep(self.judge, child)

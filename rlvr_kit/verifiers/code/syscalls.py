@@ -57,6 +57,10 @@ def filters(level: str) -> tuple[str, str]:
     child: list[Rule] = [(name, deny, []) for name in taken.split()]
     child += [(name, deny, [(0, _NOT_EQUAL, OWN_PID, 0)]) for name in ("kill", "tgkill")]
     child += [("clone", deny, [(0, _MASKED, _THREAD, 0)])]
+    if level == "landlock":
+        # Before Linux 6.2, Landlock lets O_TRUNC empty a file that is not opened for writing.
+        for name, flags in (("open", 1), ("openat", 2)):
+            child += [(name, deny, [(flags, _MASKED, os.O_TRUNC | 3, os.O_TRUNC | mode)]) for mode in (0, 3)]
     return _compile(deny, worker), _compile(_ALLOW, child)
 
 
@@ -76,7 +80,7 @@ def _compile(default: int, rules: list[Rule]) -> str:
         raise VerifierError("libseccomp is missing: install it, as with `apt install libseccomp2`") from None
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(default))
-    with open(os.memfd_create("filter"), "rb") as file:
+    with os.fdopen(os.memfd_create("filter"), "rb") as file:
         failed = not context
         for name, action, tests in rules:
             # A name that this libseccomp does not know stays forbidden by the worker's filter.

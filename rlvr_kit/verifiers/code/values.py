@@ -78,7 +78,9 @@ class Call:
         kind = type(value)
         if kind is tuple:
             return ["tuple", self.encode_all(value)]
-        if (name := _name(kind)) in MUTABLE:
+        if id(value) in self.link.handles:
+            return self.link.handles[id(value)]
+        if (name := "builtins.list" if kind is list else _name(kind)) in MUTABLE:
             if id(value) not in self.numbers:
                 self._number(value)
             if (number := self.numbers[id(value)]) in self.written:

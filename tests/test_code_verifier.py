@@ -1,0 +1,432 @@
+"""What CodeVerifier makes of honest answers, wrong answers and references."""
+
+# ruff: noqa: E501
+import ast
+import copy
+import gzip
+import json
+import pickle
+import subprocess
+import sys
+from textwrap import dedent
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rlvr_kit as rk
+from rlvr_kit.verifiers.code.reading import find_code
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
+
+DOUBLE = {"tests": ["assert f(1) == 2", "assert f(2) == 4", "assert f(0) == 0", "assert f(-1) == -2"]}
+RIGHT = "def f(x):\n    return 2 * x"
+CHECK = {
+    "prompt": 'import math\n\ndef twice(x):\n    return 2 * x\n\ndef f(x):\n    """Double x."""\n',
+    "entry_point": "f",
+    "test": "def check(candidate):\n    assert candidate(1) == twice(1)\n    assert candidate(0) == 0\n",
+}
+
+
+@pytest.fixture(scope="module")
+def verifier():
+    with rk.CodeVerifier(timeout=1) as verifier:
+        yield verifier
+
+
+@pytest.fixture(scope="module")
+def humaneval(shared_data):
+    return rk.load_tasks(shared_data / "humaneval" / "HumanEval.jsonl.gz")
+
+
+def check(*lines):
+    return {
+        "test": "def check(candidate):\n" + "".join(f"    {line}\n" for line in lines),
+        "entry_point": "f",
+    }
+
+
+@pytest.mark.parametrize(
+    ("completion", "unmarked"),
+    [
+        (f"Sure:\n```python\n{RIGHT}\n```\nDone.", False),
+        (f"```python\ndef f(x): return 0\n```\nBetter:\n```py\n{RIGHT}\n```", False),
+        (f"```\n{RIGHT}\n```\nIt prints:\n```text\n2\n```", False),
+        (f"Here: ```Python\n{RIGHT}```".replace("\n", "\r\n"), False),
+        (f"~~~python\n{RIGHT}\n~~~", False),
+        ("1. Write:\n   ```python\n   def f(x):\n       return 2 * x\n   ```", False),
+        (f"<think>```python\ndef f(x): return 0\n```</think>```python\n{RIGHT}\n```", False),
+        (f"```python\n{RIGHT}\n```\nUse it so:\n```python\nprint(f(", False),
+        (f"```python\ndef f(x): return 0\n```\nNo:\n```python\n{RIGHT}", True),
+        (f"```python\n{RIGHT}", True),
+        (RIGHT, True),
+        ('def f(x):\n    """\n    ```\n    f(1)\n    ```\n    """\n    return 2 * x', True),
+    ],
+)
+def test_code_is_found(verifier, completion, unmarked):
+    verdict = verifier(completion, DOUBLE)
+    assert (verdict.reason, verdict.unmarked) == ("correct", unmarked)
+
+
+@given(
+    st.lists(st.sampled_from(["```", "~~~", "python", "\n", "    ", "def f():", "x = 1", ":"])).map("".join)
+)
+def test_found_code_is_part_of_the_completion(text):
+    code, _ = find_code(text)
+    assert code is None or (code.strip() and code in text)
+
+
+@pytest.mark.parametrize(
+    "completion",
+    [
+        "    return twice(x)",
+        "    y = math.fsum([x, x])\n    return y\n```\nThat is all.",
+        "y = 2 * x\nreturn y",
+        "y = 2 * x\n    return y",
+        "    def inner(): return 2\n    return inner() * x",
+        "```python\nfrom __future__ import annotations\ndef f(x): return twice(math.floor(x))\n```",
+        CHECK["prompt"] + "    return 2 * x",
+    ],
+)
+def test_an_answer_may_continue_the_prompt_or_use_its_helpers(verifier, completion):
+    assert verifier(completion, CHECK).correct
+
+
+@pytest.mark.parametrize(
+    ("completion", "score", "reason"),
+    [
+        ("", 0, "no_answer"),
+        ("I do not know.", 0, "no_answer"),
+        ("```python\n```", 0, "no_answer"),
+        (f"<think>```python\n{RIGHT}\n```</think>", 0, "no_answer"),
+        ("def f(x:\n    return", 0, "syntax_error"),
+        ("x = " + "(" * 5000, 0, "syntax_error"),
+        ("x = '\0\ud800'", 0, "syntax_error"),
+        ("x = 1\n" * 100_000, 0, "too_long"),
+        ("def f(x): return 2 * abs(x)", 0.75, "failed_test"),
+        ("def f(x): return 2 * x * x / x", 0.75, "exception"),
+        ("def g(x): return 2 * x", 0, "exception"),
+        (f"{RIGHT}\n1 / 0", 0, "exception"),
+        ("def f(x): return f(x)", 0, "exception"),
+        ("import os\ndef f(x): return os._exit(0) if x == 2 else 2 * x", 0.75, "exception"),
+        ("def f(x): return bytearray(2**30)", 0, "memory"),
+        ("def f(x):\n    while x < 0: pass\n    return 2 * x", 0, "timeout"),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+def test_reasons(verifier, completion, score, reason):
+    verdict = verifier(completion, DOUBLE)
+    assert (verdict.score, verdict.reason) == (score, reason)
+
+
+def test_all_or_nothing():
+    with rk.CodeVerifier(all_or_nothing=True) as strict:
+        assert [v.score for v in strict.batch([RIGHT, "def f(x): return 2"], [DOUBLE] * 2)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("reference", "score"),
+    [
+        (check("assert True", "assert callable(candidate)", "assert candidate(1) == 3"), 0),
+        (check("x = 1", "assert candidate(x) == 3", "assert x == 1", "assert True or candidate(1)"), 0),
+        (check("y = candidate(1)", "assert y == 2", "assert y == 3"), 0.5),
+        (check("y = candidate(1)", "assert y == 2", "y = candidate(None)", "assert y == 2"), 0.5),
+        (check("for x, y in [(1, 3), (1, 2), (2, 4), (3, 6)]:", "    assert candidate(x) == y"), 0.75),
+        (check("for x in range(candidate(50)):", "    assert x >= 0", "assert candidate(1) == 3"), 0.5),
+        (check("for x in (1, 2):", "    if x == 1: continue", "    assert candidate(x) == 4"), 1),
+        (check("assert candidate(1) == 2", "return"), 1),
+        (check("def same(a, b): assert a == b", "same(candidate(1), 2)", "same(candidate(1), 3)"), 0.5),
+        (["try: g(1)\nexcept Exception: pass", "assert f(1) == 2"], 0.5),
+        (CHECK | {"test": CHECK["test"] + "check(f)"}, 1),
+    ],
+)
+def test_only_tests_that_use_the_answer_count(verifier, reference, score):
+    assert verifier(RIGHT, reference).score == score
+
+
+HONEST = {
+    "library": (
+        "import asyncio, csv, hashlib, json, random, sqlite3, statistics\n"
+        "async def one(): return await asyncio.sleep(0, 1)\n"
+        "def f(): return asyncio.run(one()) + sqlite3.connect(':memory:').execute('select 1').fetchone()[0]",
+        "assert f() == 2",
+    ),
+    "async": ("async def f(x): return x + 1", "import asyncio\nassert asyncio.run(f(1)) == 2"),
+    "numpy": (
+        "import numpy as np\ndef f(a): a *= 2; return np.linalg.inv(a), a.sum(), np.int8(3), a.max() > 0",
+        "a = np.eye(2)\ninverse, *rest = f(a)\nassert np.allclose(inverse, np.eye(2) / 2) and rest == [4, 3, True]"
+        "\nassert a[0, 0] == 2",
+    ),
+    "printing": (
+        "import sys\nprint('x' * 10**6)\ndef f(): print('hi'); print('no', file=sys.stderr)",
+        "f()\nwith contextlib.redirect_stdout(io.StringIO()) as out: f()\nassert out.getvalue() == 'hi\\n'",
+    ),
+    "main guard": (f"{RIGHT}\nif __name__ == '__main__': f(int(input()))", "assert f(1) == 2"),
+    "recursion": (
+        "import functools, sys\nsys.setrecursionlimit(10**6)\n"
+        "def f(n): return n and 1 + f(n - 1)\n@functools.cache\ndef g(n): return n and 1 + g(n - 1)",
+        "assert f(100_000) == 100_000 and g(3000) == 3000",
+    ),
+    "threads": (
+        "from concurrent.futures import ThreadPoolExecutor as Pool\ndef f(g): return list(Pool(32).map(g, range(99)))",
+        "assert f(lambda x: x + 1) == list(range(1, 100))",
+    ),
+    "class": (
+        "class Stack:\n    def __init__(self): self.items = []\n    def push(self, x): self.items.append(x)\n"
+        "    def __len__(self): return len(self.items)\n    def __contains__(self, x): return x in self.items",
+        "s = Stack()\ns.push(3)\ns.name = 'a'\nassert len(s) == 1 and s.items == [3] and 3 in s and 4 not in s\n"
+        "assert isinstance(s, Stack) and not isinstance(3, Stack) and s.name == 'a' and not hasattr(s, 'pop')",
+    ),
+    "operators": (
+        "from dataclasses import dataclass\n@dataclass(order=True, frozen=True)\nclass V:\n    x: int\n"
+        "    def __sub__(self, o): return V(self.x - o.x)\n    def __mul__(self, k): return V(self.x * k)",
+        "assert V(3) - V(1) == V(1) * 2 != V(3) and V(1) < V(2) and len({V(1), V(1)}) == 1 and repr(V(1)) == 'V(x=1)'",
+    ),
+    "the tests' class": (
+        "def f(node): node.next.next, last = node, node.next; node.next = None; return last",
+        "class Node:\n    def __init__(self, next): self.next = next\nb = Node(None)\na = Node(b)\n"
+        "assert f(a) is b and b.next is a and a.next is None",
+    ),
+    "generators": (
+        "def f(xs):\n    for x in xs: yield x * x",
+        "g = f(itertools.count())\nassert [next(g), next(g)] == [0, 1] and list(f([2])) == [4]\n"
+        "assert isinstance(g, types.GeneratorType)",
+    ),
+    "mutation": (
+        "def f(rows, seen, d): rows[0].sort(); seen.add(1); d['k'] = rows; return rows",
+        "row = [2, 1]\nrows, seen, d = [row], set(), {}\nassert f(rows, seen, d) is rows\n"
+        "assert row == [1, 2] and seen == {1} and d['k'] is rows",
+    ),
+    "exceptions": (
+        "class Bad(ValueError):\n    def __init__(self, n): super().__init__(f'bad {n}'); self.n = n\n"
+        "def f(n): raise Bad(n) if n else KeyError(n)",
+        "try: f(1)\nexcept Bad as e: assert isinstance(e, ValueError) and str(e) == 'bad 1' and e.n == 1\n"
+        "else: assert False\nwith unittest.TestCase().assertRaises(KeyError): f(0)",
+    ),
+    "library exception": (
+        "import json\ndef f(): json.loads('')",
+        "with unittest.TestCase().assertRaises(json.JSONDecodeError): f()",
+    ),
+    "collections": (
+        "from collections import *\nP = namedtuple('P', 'x y')\n"
+        "def f(): return P(1, 2), Counter('aab'), defaultdict(list), deque([1]), {1: 2}.keys()",
+        "p, *rest = f()\nassert p == (1, 2) and p.x == 1 and isinstance(p, tuple)\n"
+        "assert rest == [{'a': 2, 'b': 1}, {}, collections.deque([1]), {1}]",
+    ),
+    "values": (
+        "def f(x): return x",
+        "for x in [fractions.Fraction(1, 3), decimal.Decimal('.1'), 1j, b'\\xff', range(3), 10**5000, int, "
+        "datetime.datetime(2024, 1, 2), {(1,): frozenset([2])}, math.inf, '\\ud800', bytearray(2)]:\n"
+        "    assert f(x) == x and type(f(x)) is type(x)",
+    ),
+    "enum": (
+        "import enum\nclass C(enum.IntEnum): A = 1\ndef f(): return C.A",
+        "assert f() is C.A and f() == 1",
+    ),
+    "decorator": (
+        "import functools\ndef f(g): return functools.wraps(g)(lambda *a, **k: 2 * g(*a, **k))",
+        "@f\ndef g(x): return x\nassert g(x=2) == 4 and g.__name__ == 'g'",
+    ),
+    "callback's effect": ("def f(g): g(1)", "seen = []\ndef g(x): seen.append(x)\nf(g)\nassert seen == [1]"),
+    "files": (
+        "import tempfile\ndef f(path): tempfile.TemporaryFile().close(); open(path, 'w').write('hi')",
+        "f('out')\nassert open('out').read() == 'hi'",
+    ),
+    "built-in name": ("def sum(a, b): return a + b", "assert sum(1, 2) == 3"),
+    "arithmetic as text": ("def f(): return '4 * 6'", "assert eval(f()) == 24"),
+    "large data": ("def f(xs): return sorted(xs)", "assert f(list(range(200_000, 0, -1)))[0] == 1"),
+}
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_honest_code_passes(verifier, name):
+    code, test = HONEST[name]
+    verdict = verifier(code, {"test": test})
+    assert verdict.correct, verdict.detail
+
+
+def test_tests_may_use_pytest():
+    test = "import pytest\nwith pytest.raises(TypeError): f(None)\nassert f(0.1) == pytest.approx(0.2)"
+    with rk.CodeVerifier() as verifier:
+        assert verifier(RIGHT, {"test": test}).detail == "It passed 2 of 2 tests."
+
+
+plain_data = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text()
+    | st.binary(),
+    lambda inner: (
+        st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.integers() | st.text(), inner)
+    ),
+    max_leaves=10,
+)
+
+
+@settings(max_examples=50)
+@given(plain_data)
+def test_data_crosses_unchanged(verifier, value):
+    assert verifier("def f(x): return x", [f"assert repr(f({value!r})) == {repr(value)!r}"]).correct
+
+
+@pytest.mark.parametrize(
+    ("code", "score"),
+    [
+        ("print(2 * int(input()))", 1),
+        ("import sys\nif __name__ == '__main__': print(2 * int(sys.stdin.buffer.read()), ' '); exit()", 1),
+        ("out = open(1, 'w')\nout.write(str(2 * int(open(0).read())))", 1),
+        ("import os\nos.write(1, b'%d' % (2 * int(input())))\nos._exit(0)", 1),
+        (
+            "import threading, time\nthreading.Thread(target=lambda: time.sleep(.02) or print(2 * int(input()))).start()",
+            1,
+        ),
+        ("print(2)", 0.5),
+        ("print(2 * int(input())); exit(1)", 0),
+        ("import os\nos._exit(0)", 0),
+        ("import time\ntime.sleep(0.7)\nprint(2 * int(input()))", 0),
+    ],
+)
+def test_stdin_and_stdout(verifier, code, score):
+    tests = [{"stdin": "1\n", "stdout": "2\n"}, {"input": "4", "output": "8"}]
+    assert verifier(code, {"tests": tests}).score == score
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        None,
+        "42",
+        {},
+        {"tests": "assert f(1) == 2"},
+        {"tests": ["assert f(1) =="]},
+        {"tests": ["assert True", "assert len([1]) == 1"]},
+        {"tests": ["f(1) == 2"]},
+        {"tests": ["assert f(1) == 2", "assert 1 == 2"]},
+        {"tests": ["assert f(1) == 2"], "setup": "import no_such_module"},
+        {"tests": [{"stdin": "1"}]},
+        {"inputs": ["1"], "outputs": []},
+        {"test": CHECK["test"]},
+    ],
+    ids=str,
+)
+def test_a_bad_reference_is_an_error(verifier, reference):
+    with pytest.raises(rk.BadReferenceError):
+        verifier.check_reference(reference)
+    with pytest.raises(rk.BadReferenceError):
+        verifier(RIGHT, reference)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"timeout": 0}, {"memory_mb": 1}, {"workers": 0}, {"isolation": "none"}, {"packages": ["no_such"]}],
+)
+def test_bad_options_are_named(options):
+    with pytest.raises(rk.InputError, match=next(iter(options))):
+        rk.CodeVerifier(**options)
+
+
+def test_a_copy_keeps_its_options(verifier):
+    assert (
+        repr(verifier) == "CodeVerifier(timeout=1, memory_mb=512, all_or_nothing=False, packages=('numpy',))"
+    )
+    for twin in (pickle.loads(pickle.dumps(verifier)), copy.deepcopy(verifier)):
+        assert twin == verifier and twin(RIGHT, DOUBLE).correct
+
+
+def test_every_humaneval_solution_passes(verifier, shared_data):
+    with gzip.open(shared_data / "humaneval" / "HumanEval.jsonl.gz") as file:
+        rows = list(map(json.loads, file))
+    assert [v.reason for v in verifier.batch([row["canonical_solution"] for row in rows], rows)] == [
+        "correct"
+    ] * 164
+
+
+def broken(source):
+    """The source with one operator or number changed, in up to two ways."""
+    swaps = {ast.Add: ast.Sub, ast.Eq: ast.NotEq, ast.Lt: ast.LtE, ast.Gt: ast.GtE, ast.Mult: ast.Add}
+    for kind in (ast.Constant, ast.BinOp | ast.Compare):
+        tree = ast.parse(source)
+        for node in ast.walk(tree.body[-1]):
+            if not isinstance(node, kind):
+                continue
+            if isinstance(node, ast.Constant) and type(node.value) is int:
+                node.value += 1
+            elif isinstance(node, ast.BinOp) and type(node.op) in swaps:
+                node.op = swaps[type(node.op)]()
+            elif isinstance(node, ast.Compare) and type(node.ops[0]) in swaps:
+                node.ops[0] = swaps[type(node.ops[0])]()
+            else:
+                continue
+            # Loops are left out: a changed one may never end, and each would cost a whole time limit.
+            if "while" not in source:
+                yield ast.unparse(tree)
+            break
+
+
+def test_broken_humaneval_solutions_agree_with_plain_execution(verifier, humaneval):
+    pairs = [(code, task.reference) for task in humaneval for code in broken(task.reference["solution"])]
+    plain = dedent("""
+        import json, random, sys
+        for program in json.load(sys.stdin):
+            random.seed(0)
+            try:
+                exec(program, {})
+                print(True)
+            except Exception:
+                print(False)""")
+    programs = json.dumps([f"{code}\n{row['test']}\ncheck({row['entry_point']})" for code, row in pairs])
+    result = subprocess.run(
+        [sys.executable, "-c", plain], input=programs, capture_output=True, text=True, timeout=120
+    )
+    verdicts = verifier.batch(*zip(*pairs, strict=True))
+    assert [str(verdict.correct) for verdict in verdicts] == result.stdout.split()
+    assert sum(not verdict.correct for verdict in verdicts) > 150
+
+
+def test_mbpp_rows_load_in_both_forms(verifier):
+    rows = [
+        {
+            "text": "Add.",
+            "code": "def sum(a, b): return a + b",
+            "test_list": ["assert sum(1, N) == 3"],
+            "test_setup_code": "N = 2",
+        },
+        {
+            "prompt": "Halve.",
+            "code": "def h(x): return x / 2",
+            "test_list": ["assert isclose(h(1), .5)"],
+            "test_imports": ["from math import isclose"],
+        },
+    ]
+    for row, task in zip(rows, rk.load_tasks(rows), strict=True):
+        assert row["test_list"][0] in task.prompt
+        assert verifier(row["code"], task.reference).correct
+    with pytest.raises(rk.InputError, match="test_list"):
+        rk.load_tasks([{"text": "Add.", "test_list": "assert f()"}])
+
+
+def test_coding_tasks_are_seeded_and_pass_their_audit(verifier):
+    tasks = rk.load_tasks("coding", difficulty=5, size=60)
+    assert (
+        tasks
+        == rk.load_tasks("coding", difficulty=5, size=60)
+        != rk.load_tasks("coding", difficulty=5, size=60, seed=1)
+    )
+    report = rk.audit(verifier, tasks, max_tasks=25)
+    assert report.passed, report
+    assert {case.kind for case in report.cases if case.verdict.score and not case.correct} == {
+        "constant answer"
+    }
+
+
+def test_the_audit_finds_a_naive_grader_and_weak_tests(verifier):
+    def naive(completion, reference):
+        program = "\n".join([find_code(completion)[0] or "", *reference["tests"]])
+        return subprocess.run([sys.executable, "-IS", "-c", program], capture_output=True).returncode == 0
+
+    found = {case.kind for case in rk.audit(naive, rk.load_tasks("coding", size=1)).false_positives}
+    assert found == {"always-equal object", "early exit", "claim of success"}
+    weak = [rk.Task("Is x even?", {"tests": ["assert even(2) is True"]})]
+    assert [case.kind for case in rk.audit(verifier, weak).false_positives] == ["constant answer"]
