@@ -155,7 +155,7 @@ HONEST = {
     "numpy": (
         "import numpy as np\ndef f(a): a *= 2; return np.linalg.inv(a), a.sum(), np.int8(3), a.max() > 0",
         "a = np.eye(2)\ninverse, *rest = f(a)\nassert np.allclose(inverse, np.eye(2) / 2) and rest == [4, 3, True]"
-        "\nassert a[0, 0] == 2",
+        "\nassert a[0, 0] == 2 and type(rest[1]) is np.int8",
     ),
     "printing": (
         "import sys\nprint('x' * 10**6)\ndef f(): print('hi'); print('no', file=sys.stderr)",
@@ -175,7 +175,7 @@ HONEST = {
         "class Stack:\n    def __init__(self): self.items = []\n    def push(self, x): self.items.append(x)\n"
         "    def __len__(self): return len(self.items)\n    def __contains__(self, x): return x in self.items",
         "s = Stack()\ns.push(3)\ns.name = 'a'\nassert len(s) == 1 and s.items == [3] and 3 in s and 4 not in s\n"
-        "assert isinstance(s, Stack) and not isinstance(3, Stack) and s.name == 'a' and not hasattr(s, 'pop')",
+        "assert type(s) is Stack and isinstance(s, Stack) and not isinstance(3, Stack) and s.name == 'a' and not hasattr(s, 'pop')",
     ),
     "operators": (
         "from dataclasses import dataclass\n@dataclass(order=True, frozen=True)\nclass V:\n    x: int\n"

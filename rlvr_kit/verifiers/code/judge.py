@@ -15,6 +15,7 @@ from types import CodeType, FrameType, ModuleType, TracebackType
 from typing import Any
 
 from rlvr_kit.verifiers.code.link import (
+    ARITHMETIC,
     BUDGET,
     CHANNEL,
     HOST,
@@ -45,7 +46,7 @@ class GuardedLink(Link):
         self.answer = answer
 
     def ask(self, operation: str, *arguments: Any) -> Any:
-        self.answer.uses += operation not in ("find", "load", "isinstance")
+        self.answer.uses += operation not in ("find", "load", "isinstance", "type")
         captured = sys.stdout is not sys.__stdout__
         printed = os.fstat(self.answer.output).st_size if captured else 0
         try:
@@ -60,14 +61,12 @@ class GuardedLink(Link):
                 sys.stdout.write(self.answer.printed(printed))
 
     def perform(self, operation: str, arguments: list[Any]) -> Any:
-        if not any(self.handles.get(id(value), [""])[0] == "object" for value in arguments[:2]):
+        # Only arithmetic, as in `2 * node`, may start with something that no test lent.
+        targets = arguments[: 1 + (operation in ARITHMETIC)]
+        if operation == "type" or not any(self.handles.get(id(t), [""])[0] == "object" for t in targets):
             raise TypeError("not an object of the tests")
-        if operation in ("call", "getattr", "setattr", "delattr"):
-            target, name = arguments[:2]
-            if self.handles[id(target)][0] != "object":
-                raise TypeError("not an object of the tests")
-            if operation != "call" and not _may_touch(target, name, writing=operation != "getattr"):
-                raise AttributeError(name)
+        if operation.endswith("attr") and not _may_touch(arguments[0], arguments[1], operation != "getattr"):
+            raise AttributeError(arguments[1])
         return super().perform(operation, arguments)
 
     def handle(self, value: Any, call: Call) -> list[Any]:

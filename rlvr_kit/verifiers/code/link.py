@@ -70,7 +70,7 @@ def _plain(value: Any) -> Any:
     return None
 
 
-_ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _COMPARISONS = ("eq", "lt", "le", "gt", "ge")
 _FORWARDED: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (len, iter, next, reversed, bool, str, repr, format, int, float, round, abs)},
@@ -82,13 +82,14 @@ _FORWARDED: dict[str, Callable[..., Any]] = {
 }
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     **_FORWARDED,
-    **{name: getattr(operator, f"__{name}__") for name in (*_ARITHMETIC, *_COMPARISONS, "contains")},
+    **{name: getattr(operator, f"__{name}__") for name in (*ARITHMETIC, *_COMPARISONS, "contains")},
     **{name: getattr(builtins, name) for name in ("getattr", "hash", "isinstance", "issubclass")},
     "call": lambda target, keywords, *arguments: target(*arguments, **dict(keywords)),
     "exit": lambda target, error: target.__exit__(error and type(error), error, None),
     "deepcopy": lambda target: import_module("copy").deepcopy(target),
     "await": lambda target: import_module("asyncio").run(target),
     "plain": _plain,
+    "type": type,
 }
 
 
@@ -279,7 +280,7 @@ def _forward(name: str) -> Callable[..., Any]:
 
 for _name in _FORWARDED:
     setattr(Remote, f"__{_name}__", _forward(_name))
-for _name in (*_ARITHMETIC, *_COMPARISONS):
+for _name in (*ARITHMETIC, *_COMPARISONS):
     setattr(Remote, f"__{_name}__", _binary(_name))
-for _name in _ARITHMETIC:
+for _name in ARITHMETIC:
     setattr(Remote, f"__r{_name}__", _binary(_name, reflected=True))

@@ -11,6 +11,7 @@ from importlib import import_module
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from rlvr_kit.verifiers.code.link import Remote
 from rlvr_kit.verifiers.code.program import compile_prompt
 from rlvr_kit.verifiers.code.values import SCALARS
 
@@ -43,7 +44,7 @@ class Suite:
         self.source = "\n".join([reference["setup"], reference["test"], *reference["tests"]])
         self.candidate = self.entry_point
         self.reach: dict[str, frozenset[str]] = {}
-        self.functions: set[str] = set()
+        self.checkers: set[str] = set()
         try:
             self.steps = self._split(reference["setup"]) + self._split(reference["test"])
             for test in reference["tests"]:
@@ -89,7 +90,8 @@ class Suite:
                 is_test = True
             elif isinstance(node, _DEFINITIONS):
                 writes.add(node.name)
-                self.functions.add(node.name)
+                if re.search(r"assert|raise", source):
+                    self.checkers.add(node.name)
             else:
                 parts = list(ast.walk(node))
                 writes |= {
@@ -106,7 +108,7 @@ class Suite:
         if isinstance(node, ast.Expr | ast.withitem):
             call = node.value if isinstance(node, ast.Expr) else node.context_expr
             name = ast.unparse(call.func) if isinstance(call, ast.Call) else ""
-            return "assert" in name or "raises" in name or name in self.functions
+            return "assert" in name or "raises" in name or name.partition("(")[0] in self.checkers
         return isinstance(node, ast.Assert | ast.Raise | ast.Try)
 
     def _reads(self, code: CodeType) -> frozenset[str]:
@@ -142,11 +144,24 @@ def _eval_data(text: str, *scopes: Any) -> Any:
     return eval(compile(tree, "<eval>", "eval"))
 
 
+class _SeesThrough(type):
+    """Makes the tests' `type`, which gives the class of the object that a Remote stands for."""
+
+    def __call__(cls, value: Any, *rest: Any) -> Any:
+        return value._link.ask("type", value) if type(value) is Remote else type(value, *rest)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, type)
+
+
+_TYPE = _SeesThrough("type", (), {})
+
+
 class Names(dict[str, Any]):
     """Supplies the names that the tests use but do not define. The answer is asked last."""
 
     def __init__(self, suite: Suite, find: Callable[[str], Any]) -> None:
-        super().__init__(vars(builtins), eval=_eval_data, exec=None)
+        super().__init__(vars(builtins), eval=_eval_data, exec=None, type=_TYPE)
         for name in suite.shadowed:
             self.pop(name, None)
         self.suite, self.find = suite, find

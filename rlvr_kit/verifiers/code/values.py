@@ -92,7 +92,7 @@ class Call:
         if kind is type and _name(value) in BY_NAME:
             return ["type", _name(value)]
         if name.startswith("numpy.") and isinstance(value, sys.modules["numpy"].generic):
-            return self.encode_all([float(value) if name == "numpy.longdouble" else value.item()])[0]
+            return ["numpy scalar", self.encode(sys.modules["numpy"].array(value))]
         if issubclass(kind, BaseException):
             return ["error", self.encode_all((kind, value.args, str(value), vars(value)))]
         return self.link.handle(value, self)
@@ -109,6 +109,8 @@ class Call:
             return self.containers[number]
         if tag in IMMUTABLE:
             return _named(tag)(*self.decode_all(first))
+        if tag == "numpy scalar":
+            return self.decode(*first)[()]
         if tag == "again":
             return self.containers[first]
         if tag == "type":
