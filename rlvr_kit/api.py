@@ -47,7 +47,7 @@ def train(
     settings = Settings.parse(model=model, steps=steps, seed=seed, **more)
     if resume and out is None:
         raise InputError("resume=True needs `out`, the folder of the run.")
-    if out is not None and not resume and os.environ.get("RANK", "0") == "0":
+    if not resume and os.environ.get("RANK", "0") == "0":
         check_unused(out)
     verifier, tasks = as_verifiers(verifier), load_tasks(tasks)
     if eval_tasks is not None:

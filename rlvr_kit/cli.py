@@ -127,14 +127,11 @@ def _grade(options: argparse.Namespace) -> int:
     from rlvr_kit.runs.grade_file import grade_file, save_as_run
     from rlvr_kit.runs.writer import check_unused
 
-    if options.out:
-        check_unused(options.out)
+    check_unused(options.out)
     verifier = _verifier(options.verifier)
     graded = grade_file(options.file, verifier)
     correct = sum(row.rollout["correct"] for row in graded)
-    print(
-        f"{correct:,} of {len(graded):,} completions are correct ({correct / len(graded):.1%}), by {verifier!r}."
-    )
+    print(f"{correct:,} of {len(graded):,} are correct ({correct / len(graded):.1%}), by {verifier!r}.")
     for reason, count in Counter(row.rollout["reason"] for row in graded).most_common():
         print(f"{count:>9,}  {reason}")
     if options.out:
@@ -145,12 +142,13 @@ def _grade(options: argparse.Namespace) -> int:
     wrong = [row for row in labelled if row.expected != row.rollout["correct"]]
     if labelled:
         print(
-            f"The verifier disagrees with {len(wrong):,} of the {len(labelled):,} verdicts in the file's `correct` column."
+            f"The verifier disagrees with {len(wrong):,} of {len(labelled):,} labels in the `correct` column."
         )
     for row in wrong[:DISAGREEMENTS_SHOWN]:
         fault = "false negative" if row.expected else "false positive"
         print(
-            f"  Row {row.number}, {fault}: {row.rollout['completion'][-80:]!r} against {row.task.reference!r:.80} ({row.rollout['reason']})"
+            f"  Row {row.number}, {fault}: {row.rollout['completion'][-80:]!r} "
+            f"against {row.task.reference!r:.80} ({row.rollout['reason']})"
         )
     return 1 if wrong else 0
 

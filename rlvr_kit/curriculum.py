@@ -1,4 +1,4 @@
-"""Which tasks come next. It depends on the seed and the step alone, so every process and every resume agrees."""
+"""Which tasks come next. Only the seed and the step decide, so every process and every resume agrees."""
 
 from collections.abc import Sequence
 from random import Random

@@ -1,3 +1,4 @@
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -12,4 +13,16 @@ def shared_data():
     folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("the public test data is not in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """`tiny("llama")` is the folder of a small random model of that architecture."""
+    from tiny_models import save_tiny_model
+
+    @cache
+    def folder(architecture="llama", **options):
+        return save_tiny_model(tmp_path_factory.mktemp(architecture), architecture, **options)
+
     return folder

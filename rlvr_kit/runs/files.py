@@ -27,7 +27,7 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 def append_text(path: Path, text: str) -> None:
     """Return only when `text` is on the disk, so that files reach it in the order of the calls."""
-    with path.open("a", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+    with path.open("a", encoding="utf-8", errors="replace", newline="\n") as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())

@@ -11,11 +11,11 @@ from rlvr_kit.runs.grading import check_references, grade
 from rlvr_kit.runs.writer import RunWriter
 from rlvr_kit.tasks.files import Row, find_column, read_rows, require_column
 from rlvr_kit.tasks.loading import PROMPT_COLUMNS, REFERENCE_COLUMNS, reference_from
-from rlvr_kit.tasks.task import Task
+from rlvr_kit.tasks.task import NO_PROMPT, Task
 from rlvr_kit.verifiers.base import Verifier
 
 COMPLETION_COLUMNS = ("completion", "response")
-NO_PROMPT = "(no prompt given)"
+
 TRUTH = {
     "true": True,
     "yes": True,

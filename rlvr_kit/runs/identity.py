@@ -3,6 +3,7 @@
 import dis
 import inspect
 import json
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,20 @@ from rlvr_kit.runs.files import to_json
 from rlvr_kit.tasks.task import fingerprint
 from rlvr_kit.verifiers.base import FunctionVerifier, Verifier
 
+SECRETS = {"token", "hub_token", "proxies"}
 # These change how a run is carried out, and not what it learns. The model and tasks go by fingerprint.
-FREE_TO_CHANGE = {"steps", "model", "tasks", "verifier", "device", "precision", "path", "processes"}
+FREE_TO_CHANGE = {
+    "steps",
+    "model",
+    "tasks",
+    "verifier",
+    "device",
+    "precision",
+    "path",
+    "processes",
+    "micro_batch",
+    "trl_config",
+}
 FREE_TO_CHANGE |= {
     "checkpoint_every",
     "eval_every",
@@ -23,9 +36,16 @@ FREE_TO_CHANGE |= {
 }
 
 
+def recordable(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings as the record holds them: plain JSON, and no credentials, since runs get shared."""
+    return json.loads(
+        to_json(settings), object_hook=lambda part: {k: v for k, v in part.items() if k not in SECRETS}
+    )
+
+
 def check_same_run(header: dict[str, Any], settings: dict[str, Any], fingerprints: dict[str, str]) -> None:
     """Name everything that differs from what the run began with."""
-    old, new = (s | s.get("grpo", {}) for s in (header["settings"], json.loads(to_json(settings))))
+    old, new = (s | s.get("grpo", {}) for s in (header["settings"], settings))
     changes = [
         f"the {name} changed"
         for name, value in fingerprints.items()
@@ -37,7 +57,7 @@ def check_same_run(header: dict[str, Any], settings: dict[str, Any], fingerprint
         if old.get(name) != new.get(name)
     ]
     # A decaying learning rate is laid out over the number of steps.
-    if old.get("steps") != new["steps"] and new.get("lr_scheduler_type", "constant") != "constant":
+    if old.get("steps") != new.get("steps") and new.get("lr_scheduler_type", "constant") != "constant":
         changes.append(
             f"steps was {old.get('steps')} and is now {new['steps']}, which shifts the learning rate"
         )
@@ -71,11 +91,12 @@ def _describe(thing: Any, seen: set[Any]) -> Any:
 
 
 def _describe_function(function: Any, seen: set[Any]) -> list[Any]:
-    try:
-        source = inspect.getsource(function)
-    except OSError:  # Typed at a prompt, so only its bytecode exists.
-        code = function.__code__
-        source = repr([code.co_code, code.co_names, _describe(code.co_consts, seen)])
+    code = function.__code__
+    source = repr([code.co_code, code.co_names, _describe(code.co_consts, seen)])
+    # Source outlives a Python upgrade. But a lambda's is its whole line, and code typed at a prompt has none.
+    if code.co_name != "<lambda>":
+        with suppress(OSError):
+            source = inspect.getsource(function)
     used = inspect.getclosurevars(function)
     # What the function assigns to or can mutate, such as a counter, is its state and not its identity.
     assigned = {

@@ -10,7 +10,7 @@ import pyarrow.json
 
 from rlvr_kit.errors import InputError
 from rlvr_kit.runs import files
-from rlvr_kit.runs.statistics import step_figures
+from rlvr_kit.runs.statistics import evaluation_figures, step_figures
 from rlvr_kit.tasks.task import Task
 
 # Stated, or Arrow would read an answer such as 2024-01-05 as a date.
@@ -32,7 +32,6 @@ EVAL_COLUMNS = [
     "length",
     "truncated",
 ]
-LONGEST_ROW_BYTES = 32 << 20
 
 
 class Run:
@@ -77,6 +76,20 @@ class Run:
         return self._with_tasks(pd.DataFrame(rows) if rows else _no_rollouts().assign(decoding=""))
 
     @property
+    def steps_by_kind(self) -> pd.DataFrame:
+        """The figures of `steps`, a row for each kind of task that the step had."""
+        parts = [step_figures(rows).assign(kind=kind) for kind, rows in self.rollouts.groupby("kind")]
+        return pd.concat(parts, ignore_index=True) if parts else self.steps.assign(kind="")
+
+    @property
+    def evals_by_kind(self) -> pd.DataFrame:
+        """The figures of `evals`, a row for each kind of task."""
+        keys = ["step", "decoding", "kind"]
+        parts = self.eval_rollouts.groupby(keys, sort=False)
+        rows = [dict(zip(keys, key, strict=True)) | evaluation_figures(part) for key, part in parts]
+        return pd.DataFrame(rows, columns=["kind", *EVAL_COLUMNS])
+
+    @property
     def model_path(self) -> Path | None:
         """The folder of the trained model, if it was saved."""
         return folder if (folder := self.path / files.MODEL).is_dir() else None
@@ -88,12 +101,9 @@ class Run:
                 f"{self.path / files.TASKS} is damaged: it lacks {len(missing):,} of the run's tasks."
             )
         # As objects, so that each prompt is stored once and references keep their types.
-        prompts = pd.Series([self.tasks[task_id].text for task_id in ids], dtype=object)
-        references = pd.Series([self.tasks[task_id].reference for task_id in ids], dtype=object)
-        return rollouts.assign(
-            prompt=prompts.take(positions).set_axis(rollouts.index),
-            reference=references.take(positions).set_axis(rollouts.index),
-        )
+        tasks = [(task.text, task.reference, task.kind) for task in map(self.tasks.__getitem__, ids)]
+        columns = pd.DataFrame(tasks, columns=["prompt", "reference", "kind"], dtype=object)
+        return rollouts.join(columns.take(positions).set_axis(rollouts.index))
 
     def __repr__(self) -> str:
         return f"<Run {self.path.name}: {len(self.steps):,} steps>"
@@ -114,11 +124,11 @@ def _read_rollouts(path: Path) -> pd.DataFrame:
     try:
         table = pyarrow.json.read_json(
             pa.BufferReader(content),
-            pyarrow.json.ReadOptions(block_size=LONGEST_ROW_BYTES),
-            pyarrow.json.ParseOptions(explicit_schema=ROLLOUT_SCHEMA),
+            parse_options=pyarrow.json.ParseOptions(explicit_schema=ROLLOUT_SCHEMA),
         )
-    except pa.ArrowInvalid as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+    except pa.ArrowInvalid:
+        # Arrow is far faster, but takes no row over 1 MB, and cannot name a damaged line.
+        return pd.DataFrame(files.read_log(path))
     if "rewind" in table.column_names:
         # A row stands unless a later rewind goes to an earlier step.
         rewinds = table["rewind"].to_pandas().fillna(float("inf"))

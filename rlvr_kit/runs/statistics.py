@@ -1,6 +1,7 @@
 """The figures of a step, and intervals for counts."""
 
 from statistics import NormalDist
+from typing import Any
 
 import pandas as pd
 
@@ -15,6 +16,14 @@ def wilson_interval(successes: float, trials: int) -> tuple[float, float]:
     centre = (share + pull / 2) / (1 + pull)
     radius = Z_95 * (share * (1 - share) / trials + pull / (4 * trials)) ** 0.5 / (1 + pull)
     return max(0.0, min(share, centre - radius)), min(1.0, max(share, centre + radius))
+
+
+def evaluation_figures(rollouts: pd.DataFrame) -> dict[str, Any]:
+    """Of held-out completions, one a task."""
+    correct, total = int(rollouts.correct.sum()), len(rollouts)
+    low, high = wilson_interval(correct, total)
+    means = {name: float(rollouts[name].mean()) for name in ("score", "length", "truncated")}
+    return {"correct": correct, "total": total, "accuracy": correct / total, "low": low, "high": high} | means
 
 
 def step_figures(rollouts: pd.DataFrame) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from rlvr_kit import __version__
 from rlvr_kit.errors import InputError
 from rlvr_kit.runs import files
-from rlvr_kit.runs.statistics import step_figures, wilson_interval
+from rlvr_kit.runs.statistics import evaluation_figures, step_figures
 from rlvr_kit.tasks.task import Task
 
 Rows = Sequence[dict[str, Any]]
@@ -27,8 +27,10 @@ ZERO_SAMPLE_EVERY = 5
 ZERO_SAMPLE_SIZE = 5
 
 
-def check_unused(out: str | Path) -> None:
+def check_unused(out: str | Path | None) -> None:
     """Refuse a folder in which a new run would overwrite anything."""
+    if out is None:
+        return
     folder = Path(out).expanduser()
     if (folder / files.HEADER).exists():
         raise InputError(f"{folder} already holds a run. Choose another folder.")
@@ -92,7 +94,7 @@ class RunWriter:
     def add_step(self, step: int, tasks: Sequence[Task], rollouts: Rows, **figures: float) -> dict[str, Any]:
         """Record a finished step, with the trainer's own `figures`. Return its row."""
         rollouts = [_without_nan({"step": step, **row}) for row in rollouts]
-        row = step_figures(pd.DataFrame(rollouts)).to_dict("records")[0] | figures
+        row = step_figures(_numbers(rollouts)).to_dict("records")[0] | figures
         self._add_tasks(tasks)
         files.append_rows(self.folder / files.ROLLOUTS, rollouts)
         if step == 1 or step % ZERO_SAMPLE_EVERY == 0:
@@ -103,14 +105,8 @@ class RunWriter:
     def add_evaluation(
         self, step: int, decoding: str, tasks: Sequence[Task], rollouts: Rows
     ) -> dict[str, Any]:
-        """Record held-out answers, one a task, in a single line so that they are there whole or not at all."""
-        correct, total = sum(row["correct"] for row in rollouts), len(rollouts)
-        low, high = wilson_interval(correct, total)
-        summary = {"step": step, "decoding": decoding, "correct": correct, "total": total}
-        summary |= {"accuracy": correct / total, "low": low, "high": high}
-        summary |= {
-            name: sum(row[name] for row in rollouts) / total for name in ("score", "length", "truncated")
-        }
+        """Record held-out answers in a single line, so that they are there whole or not at all."""
+        summary = {"step": step, "decoding": decoding} | evaluation_figures(_numbers(rollouts))
         self._add_tasks(tasks)
         files.append_rows(self.folder / files.EVALS, [summary | {"rollouts": rollouts}])
         return summary
@@ -125,6 +121,10 @@ class RunWriter:
         )
         files.append_rows(self.folder / files.TASKS, rows)
         self._task_ids |= new.keys()
+
+
+def _numbers(rollouts: Rows) -> pd.DataFrame:
+    return pd.DataFrame([{key: v for key, v in row.items() if not isinstance(v, str)} for row in rollouts])
 
 
 def _without_nan(row: dict[str, Any]) -> dict[str, Any]:

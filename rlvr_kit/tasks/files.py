@@ -102,6 +102,8 @@ def _read_delimited(text: str, header_names: Sequence[str]) -> dict[int, Any]:
             f"no header row has two or more columns, one of them called {' or '.join(header_names)}."
         )
     header_number, delimiter, header = first
+    for name in filter(str.strip, header):
+        find_column(header, [name.strip()])  # Refuses a name that is used twice.
     width = max(index for index, name in enumerate(header, 1) if name.strip())
     rows = {}
     table = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)

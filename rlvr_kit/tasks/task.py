@@ -10,6 +10,7 @@ from typing import Any
 from rlvr_kit.errors import InputError
 
 Prompt = str | list[dict[str, str]]
+NO_PROMPT = "(no prompt given)"
 
 
 def fingerprint(content: Any) -> str:

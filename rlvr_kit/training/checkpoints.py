@@ -27,7 +27,7 @@ def check_free_space(folder: Path, model: nn.Module, save_model: bool, checkpoin
     ).free
     if free < needed:
         raise InputError(
-            f"The run needs {needed / 1e9:.2f} GB of disk space in {folder}, and {free / 1e9:.2f} GB is free. "
+            f"The run needs {needed / 1e9:.2f} GB of disk space, and {folder} has {free / 1e9:.2f} GB. "
             "Make room, choose another folder, or pass lora=True or save_model=False."
         )
 
@@ -71,7 +71,7 @@ def _sizes(checkpoint: Path) -> dict[str, int]:
 
 
 def export_model(model: nn.Module, tokenizer: PreTrainedTokenizerBase, run_folder: Path) -> Path:
-    """Save a model that plain transformers loads. LoRA is merged into the weights, which ends its training."""
+    """Save a model that plain transformers loads. LoRA is merged in, which ends its training."""
     plain = model.merge_and_unload() if isinstance(model, PeftModel) else model
     plain.config.use_cache = True  # The trainer turns it off.
     final, draft = run_folder / files.MODEL, run_folder / f"{files.MODEL}.draft"

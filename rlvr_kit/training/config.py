@@ -52,9 +52,20 @@ REPLACED = {
 CHECKPOINTING_NAMES = ("activation_checkpointing", "gradient_checkpointing")
 
 
+# TRL checks these only in the middle of the first step.
+CHOICES = {
+    "loss_type": ("dapo", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "luspo", "vespo"),
+    "scale_rewards": ("group", "batch", "none", True, False),
+    "importance_sampling_level": ("token", "sequence"),
+    "multi_objective_aggregation": ("sum_then_normalize", "normalize_then_sum"),
+}
+
+
 def check_passed_through(settings: Settings) -> None:
     known = [setting.name for setting in fields(GRPOConfig) if setting.init]
-    for name in settings.grpo:
+    for name, value in settings.grpo.items():
+        if value not in CHOICES.get(name, (value,)):
+            raise InputError(f"{name} must be one of {CHOICES[name]}, not {value!r}.")
         if name not in known:
             close = get_close_matches(name, [setting.name for setting in fields(Settings)] + known, n=1)
             raise InputError(

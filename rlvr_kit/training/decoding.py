@@ -1,4 +1,4 @@
-"""Feeds a model one token a row at a time, from a key-value cache that is allocated once. Chooses no tokens."""
+"""Feeds a model one token a row at a time, from a key-value cache allocated once. Chooses no tokens."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,10 +13,11 @@ from rlvr_kit.training.packing import Trie
 
 
 class Decoder:
-    """Prefills each distinct prefix once. `logits` holds every row's next-token logits.
+    """Row i's next-token logits are `logits[slots[i]]`.
 
-    On a CPU, time goes on arithmetic, so finished rows are dropped. On a GPU it goes on launching kernels, so
-    with `fixed_shapes` all rows stay, and one recorded CUDA graph is replayed for each token.
+    On a CPU, time goes on arithmetic: rows share a slot for as long as they agree, and finished rows give
+    theirs up. On a GPU it goes on launching kernels: with `fixed_shapes` each row keeps a slot of its own,
+    so that one recorded CUDA graph serves for every token.
     """
 
     def __init__(
@@ -25,62 +26,66 @@ class Decoder:
         self.model, self.fixed_shapes = model, fixed_shapes
         device = next(model.parameters()).device
         trie = Trie(prompts, device)
+        keys = [row if fixed_shapes else path[-1] for row, path in enumerate(trie.paths)]
+        paths = dict(zip(keys, trie.paths, strict=True))
+        slot_of = {key: slot for slot, key in enumerate(paths)}
+        self.slots = {row: slot_of[key] for row, key in enumerate(keys)}
+
+        # Prompts are right-aligned, so all slots write their next token to one column.
         self.used = max(map(len, prompts))
-        width = self.used + new_tokens
-        # Prompts are right-aligned, so all rows write their next token to one column.
-        nodes = torch.tensor([[0] * (self.used - len(path)) + path for path in trie.paths], device=device)
-        self.positions = torch.tensor([[len(prompt)] for prompt in prompts], device=device)
+        nodes = torch.tensor([[0] * (self.used - len(path)) + path for path in paths.values()], device=device)
+        self.positions = torch.tensor([[len(path)] for path in paths.values()], device=device)
         self.tokens = torch.zeros_like(self.positions)
         self.column = torch.tensor([self.used], device=device)
-        columns = torch.arange(width, device=device)
+        columns = torch.arange(self.used + new_tokens, device=device)
         self.visible = (columns >= self.used - self.positions) & (columns < self.used)
-        self.cache: dict[nn.Module, list[Tensor]] = {}
+        self.cache: dict[nn.Module, Tensor] = {}  # (keys or values, slot, head, column, head size)
         self.graph: torch.cuda.CUDAGraph | None = None
 
         def attend_and_store(
             layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None
         ) -> Tensor:
-            self.cache[layer] = [
-                part.new_zeros(len(prompts), part.size(1), width, part.size(3)) for part in (key, value)
-            ]
-            for stored, part in zip(self.cache[layer], (key, value), strict=True):
-                stored[:, :, : self.used] = part[0].transpose(0, 1)[nodes].transpose(1, 2)
+            stored = self.cache[layer] = key.new_zeros(
+                2, len(prompts), key.size(1), len(columns), key.size(3)
+            )
+            stored[:, : len(nodes), :, : self.used] = torch.cat([key, value])[:, :, nodes].transpose(1, 2)
             return trie.attend(layer, query, key, value, scale)
 
-        ends, rows = nodes[:, -1].unique(return_inverse=True)
-        self.logits = forward(model, attend_and_store, trie.tokens, trie.depths, ends)[0, rows]
+        ends, slot_ends = nodes[:, -1].unique(return_inverse=True)
+        self.logits = forward(model, attend_and_store, trie.tokens, trie.depths, ends)[0, slot_ends]
 
-    def drop(self, finished: set[int]) -> list[int]:
-        """Drop rows, unless shapes are fixed. Return the old index of each row that is left."""
-        count = len(self.tokens)
-        if self.fixed_shapes or not finished:
-            return list(range(count))
-        left = count - len(finished)
-        # The last rows fill the gaps, so the rest of the cache is not copied.
-        fillers = (row for row in range(left, count) if row not in finished)
-        order = [next(fillers) if row in finished else row for row in range(left)]
-        for parts in self.cache.values():
-            for gap in finished & set(range(left)):
-                for part in parts:
-                    part[gap] = part[order[gap]]
-        self.tokens, self.positions, self.visible = (
-            self.tokens[order],
-            self.positions[order],
-            self.visible[order],
-        )
-        return order
-
-    def feed(self, tokens: Tensor) -> None:
-        """Append a token to each row, and update `logits`."""
-        self.tokens.copy_(tokens[:, None])
+    def feed(self, tokens: dict[int, int]) -> None:
+        """Append a token to each of these rows, and update `logits`. Rows that are left out have finished."""
+        if self.fixed_shapes:
+            self.tokens.copy_(torch.tensor([[tokens.get(row, 0)] for row in self.slots]))
+        else:
+            self._branch(tokens)
         self.visible[:, self.used] = True
         self.used += 1
-        if self.fixed_shapes and tokens.is_cuda:
+        if self.fixed_shapes and self.tokens.is_cuda:
             self._replay()
         else:
             self._forward()
         self.positions += 1
         self.column += 1
+
+    def _branch(self, tokens: dict[int, int]) -> None:
+        """Give a slot to each distinct (old slot, token). Most stay in place, so little cache is copied."""
+        branches = list(dict.fromkeys((self.slots[row], token) for row, token in tokens.items()))
+        staying = {branch[0]: branch for branch in branches if branch[0] < len(branches)}
+        moving = (branch for branch in branches if staying.get(branch[0]) != branch)
+        branches = [staying.get(slot) or next(moving) for slot in range(len(branches))]
+        parents = [parent for parent, _ in branches]
+        if moved := [slot for slot, parent in enumerate(parents) if slot != parent]:
+            targets, sources = torch.tensor(
+                [moved, [parents[slot] for slot in moved]], device=self.tokens.device
+            )
+            for stored in self.cache.values():
+                stored[:, targets, :, : self.used] = stored[:, sources, :, : self.used]
+        slot_of = {branch: slot for slot, branch in enumerate(branches)}
+        self.slots = {row: slot_of[self.slots[row], token] for row, token in tokens.items()}
+        self.tokens = self.tokens.new_tensor([[token] for _, token in branches])
+        self.positions, self.visible = self.positions[parents], self.visible[parents]
 
     def _forward(self) -> None:
         self.logits = forward(self.model, self._attend, self.tokens, self.positions)[:, 0]
@@ -97,10 +102,8 @@ class Decoder:
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None
     ) -> Tensor:
         rows, width = len(query), None if self.fixed_shapes else self.used
-        keys, values = (
-            stored[:rows].index_copy_(2, self.column, part)[:, :, :width]
-            for stored, part in zip(self.cache[layer], (key, value), strict=True)
-        )
+        stored = self.cache[layer][:, :rows].index_copy_(3, self.column, torch.stack([key, value]))
+        keys, values = stored[:, :, :, :width]
         # Heads that share a key go in as that key's tokens, so the cache is not repeated for them.
         grouped = query.reshape(rows, keys.size(1), -1, query.size(3))
         output = scaled_dot_product_attention(
@@ -111,7 +114,7 @@ class Decoder:
 
 @contextmanager
 def prepared_weights(model: nn.Module) -> Iterator[None]:
-    """Cast each linear layer's weights, and lay them out for the CPU's kernels, once instead of for each token."""
+    """Cast linear weights, and lay them out for the CPU's kernels, once instead of for each token."""
     layers = [layer for layer in model.modules() if type(layer) is nn.Linear and "forward" not in vars(layer)]
     try:
         for layer in layers:

@@ -20,7 +20,7 @@ from rlvr_kit.curriculum import uniform_schedule
 from rlvr_kit.errors import InputError, TrainingError
 from rlvr_kit.runs import files
 from rlvr_kit.runs.grading import Verifiers, verifier_for
-from rlvr_kit.runs.identity import check_same_run, code_fingerprint
+from rlvr_kit.runs.identity import check_same_run, code_fingerprint, recordable
 from rlvr_kit.runs.writer import RunWriter
 from rlvr_kit.tasks.task import Task, TaskSet, fingerprint
 from rlvr_kit.training import checkpoints, presets, progress
@@ -34,7 +34,6 @@ from rlvr_kit.training.trainer import ScheduledTrainer, seed_with
 
 # Caps the steps, and the held-out tasks with them, to try a notebook or a script quickly.
 STEP_CAP_VARIABLE = "RLVR_KIT_STEPS"
-SECRET_OPTIONS = ("token", "proxies")
 
 
 class Job:
@@ -91,10 +90,10 @@ class Job:
             "verifier": repr(verifier),
             "path": f"TRL's own path, because {why_not}" if why_not else path,
             "processes": state.num_processes,
+            "micro_batch": config.per_device_train_batch_size,
             "updates_per_step": config.max_steps // steps,
         }
-        for name in SECRET_OPTIONS:
-            (self.recorded["grpo"].get("model_init_kwargs") or {}).pop(name, None)
+        self.recorded = recordable(self.recorded)
         self.fingerprints = {
             "tasks": fingerprint([[task.id for task in part] for part in (tasks, self.held_out)]),
             "prompt": fingerprint([instructions, tokenizer.chat_template, chat.options]),
@@ -210,7 +209,7 @@ class Job:
 
     @contextmanager
     def _explained_errors(self, folder: Path) -> Iterator[None]:
-        kept = f"Finished steps are kept in {_short(folder)}: open them with rk.load_run, or go on with resume=True."
+        kept = f"Finished steps are kept in {_short(folder)}, for rk.load_run or resume=True."
         try:
             yield
         except KeyboardInterrupt:
@@ -225,9 +224,10 @@ class Job:
                 error, MemoryError | torch.OutOfMemoryError
             ) and "DefaultCPUAllocator" not in str(error):
                 raise
+            size = self.trainer.args.per_device_train_batch_size
             raise TrainingError(
-                f"Out of memory. Lower per_device_train_batch_size (now {self.trainer.args.per_device_train_batch_size}) "
-                f"and resume. If that is not enough, lower max_new_tokens or prompts_per_step in a new run. {kept}"
+                f"Out of memory. Lower per_device_train_batch_size (now {size}) and resume. "
+                f"If that is not enough, lower max_new_tokens or prompts_per_step in a new run. {kept}"
             ) from error
 
 
@@ -247,7 +247,7 @@ def _check_context(model: Any, task: Task, prompt_tokens: int, new_tokens: int) 
     limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     if limit and prompt_tokens + new_tokens > limit:
         raise InputError(
-            f"The model reads {limit:,} tokens at most, but the prompt {task.text[:60]!r} has {prompt_tokens:,} "
+            f"The model reads {limit:,} tokens at most, but {task.text[:60]!r} has {prompt_tokens:,} "
             f"and max_new_tokens is {new_tokens:,}. Shorten one of them."
         )
 

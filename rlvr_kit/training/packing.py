@@ -1,4 +1,4 @@
-"""Packs token sequences as a trie, so that a shared prefix goes through the model once and padding never does."""
+"""Packs sequences as a trie: a shared prefix goes through the model once, and padding never does."""
 
 from collections.abc import Sequence
 from os.path import commonprefix
@@ -68,7 +68,7 @@ def packed_log_probs(
     temperature: float = 1.0,
     with_entropy: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """The log-probability of every completion token, end to end in row order, and the entropy there if asked."""
+    """Every completion token's log-probability, end to end in row order, and its entropy if asked."""
     device = next(model.parameters()).device
     trie = Trie(
         [(prompt + completion)[:-1] for prompt, completion in zip(prompts, completions, strict=True)], device

@@ -21,9 +21,7 @@ def load_model(name: str, options: dict[str, Any]) -> tuple[PreTrainedModel, Pre
         hint = (
             "The folder holds no causal language model."
             if Path(name).is_dir()
-            else (
-                "It is not a folder, and not a causal language model that the hub serves. Check the name and the network."
-            )
+            else ("It is no folder, and no causal language model on the hub. Check the name and the network.")
         )
         raise InputError(f"Cannot load the model {name!r}. {hint} ({str(error).splitlines()[0]})") from None
     if not tokenizer.encode("1 + 1", add_special_tokens=False):

@@ -11,10 +11,10 @@ from rlvr_kit.errors import InputError
 from rlvr_kit.training.settings import Settings
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# Apache-2.0, no thinking mode, solves some GSM8K problems and not others, and has a very small key-value cache.
+# Apache-2.0, no thinking mode, solves only some GSM8K problems, and has a very small key-value cache.
 GPU_MODEL = "Qwen/Qwen2.5-0.5B-Instruct"
 
-CPU_PRESET = {"steps": 40, "prompts_per_step": 4, "max_new_tokens": 256, "lora": False}
+CPU_PRESET = {"steps": 30, "prompts_per_step": 4, "max_new_tokens": 256, "lora": False}
 # LoRA, because one full checkpoint of 0.5B weights with Adam's state is 6 GB, too much for a free Drive.
 GPU_PRESET = {"steps": 100, "prompts_per_step": 8, "max_new_tokens": 384, "lora": True}
 LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}

@@ -31,7 +31,8 @@ def show_evaluation(result: dict[str, Any]) -> None:
     when = f"after step {result['step']}" if result["step"] else "before training"
     say(
         f"Held-out accuracy {when}, {result['decoding']}: {result['accuracy']:.1%} "
-        f"({result['correct']} of {result['total']}, 95% interval {result['low']:.1%} to {result['high']:.1%})"
+        f"({result['correct']} of {result['total']}, "
+        f"95% interval {result['low']:.1%} to {result['high']:.1%})"
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -15,12 +15,14 @@ from transformers import TrainerCallback, TrainerControl, TrainerState
 from trl import GRPOConfig, GRPOTrainer
 
 from rlvr_kit.errors import InputError
+from rlvr_kit.runs import files
 from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references, grade
 from rlvr_kit.runs.health import HealthCheck
+from rlvr_kit.runs.identity import check_same_run, code_fingerprint, recordable
 from rlvr_kit.runs.writer import RunWriter, check_unused
 from rlvr_kit.tasks.files import Row, require_column
 from rlvr_kit.tasks.loading import REFERENCE_COLUMNS, reference_from
-from rlvr_kit.tasks.task import Task
+from rlvr_kit.tasks.task import NO_PROMPT, Task, fingerprint
 from rlvr_kit.training.policy import ChatFormat
 
 LOGGED_FIGURES = ("loss", "grad_norm", "entropy", "kl", "learning_rate")
@@ -48,8 +50,11 @@ class VerifierReward:
         task = Task(row["prompt"], reference_from(require_column(row, self.columns)))
         return replace(task, kind=require_column(row, ["kind"])) if isinstance(self.verifier, dict) else task
 
-    def __call__(self, prompts: list[Any], completions: list[Any], **columns: Any) -> list[float]:
+    def __call__(
+        self, prompts: list[Any] | None = None, completions: Sequence[Any] = (), **columns: Any
+    ) -> list[float]:
         started = perf_counter()
+        prompts = prompts or [NO_PROMPT] * len(completions)
         ids = columns.pop("completion_ids", None)
         table = {name: values for name, values in columns.items() if isinstance(values, list)} | {
             "prompt": prompts
@@ -168,18 +173,34 @@ class Recorder(TrainerCallback):
                 self.after_step(step)
 
 
-def attach(trainer: GRPOTrainer, out: str | Path | None = None) -> Path | None:
+class AttachedRecorder(Recorder):
+    """In a user's own script, TRL decides where a run starts and ends."""
+
+    resuming = used = False
+
+    def on_train_begin(self, args: GRPOConfig, state: TrainerState, *_: Any, **__: Any) -> None:
+        if self.used:
+            raise InputError("This trainer's run is over. Build a new trainer, and attach that.")
+        if self.writer and self.resuming:
+            self.writer.rewind(state.global_step // self.updates_per_step)
+        self.used = True
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        if self.writer:
+            self.writer.close()
+
+
+def attach(trainer: GRPOTrainer, out: str | Path | None = None, resume: bool = False) -> Path | None:
     """Record a `GRPOTrainer` whose rewards include `as_reward(verifier)`. Call it before `trainer.train()`.
 
-    Returns the run's folder, or None on processes other than the main one.
+    With `resume`, a run in `out` goes on from wherever the trainer does. Returns the run's folder, or None on
+    processes other than the main one.
     """
-    reward, args, writer = _verifier_reward(trainer), trainer.args, None
-    if isinstance(trainer.train_dataset, Dataset):
-        check_references(reward.verifier, map(reward.task_from, trainer.train_dataset))
+    reward, args, data = _verifier_reward(trainer), trainer.args, trainer.train_dataset
+    tasks = list(map(reward.task_from, data)) if isinstance(data, Dataset) else []
+    check_references(reward.verifier, tasks)
+    recorder = AttachedRecorder(trainer, None)
     if trainer.is_world_process_zero():
-        if out is not None:
-            check_unused(out)
-        writer = RunWriter(out)
         settings = {
             "model": trainer.model.config.name_or_path,
             "verifier": repr(reward.verifier),
@@ -187,11 +208,21 @@ def attach(trainer: GRPOTrainer, out: str | Path | None = None) -> Path | None:
             "prompts_per_step": args.generation_batch_size // args.num_generations,
             "group_size": args.num_generations,
             "max_new_tokens": args.max_completion_length,
-            "grpo": args.to_dict(),  # With access tokens blanked out.
+            "trl_config": args.to_dict(),
         }
-        writer.start(settings)
-    trainer.add_callback(Recorder(trainer, writer))
-    return writer.folder if writer else None
+        fingerprints = {
+            "tasks": fingerprint([t.id for t in tasks]),
+            "verifier": code_fingerprint(reward.verifier),
+        }
+        if out is not None and resume and (Path(out).expanduser() / files.HEADER).exists():
+            check_same_run(files.read_header(Path(out).expanduser()), recordable(settings), fingerprints)
+            recorder.writer, recorder.resuming = RunWriter(out), True
+        else:
+            check_unused(out)
+            recorder.writer = RunWriter(out)
+            recorder.writer.start(recordable(settings), fingerprints)
+    trainer.add_callback(recorder)
+    return recorder.writer.folder if recorder.writer else None
 
 
 def _verifier_reward(trainer: GRPOTrainer) -> VerifierReward:
@@ -203,6 +234,7 @@ def _verifier_reward(trainer: GRPOTrainer) -> VerifierReward:
         raise InputError("attach needs a GRPOTrainer that has rk.as_reward(verifier) among its reward_funcs.")
     if len(set(names := trainer.reward_func_names)) < len(names):
         raise InputError(
-            f"Two reward functions share a name ({', '.join(names)}), so TRL mixes up their logs. Rename one; as_reward takes name=."
+            f"Two reward functions share a name ({', '.join(names)}), so TRL mixes up their logs. "
+            "Rename one; as_reward takes name=."
         )
     return rewards[0]

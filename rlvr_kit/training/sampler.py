@@ -1,5 +1,6 @@
 """Samples completions from a model, for training and evaluation alike."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,35 +44,32 @@ def sample(
     if fixed_shapes is None:
         fixed_shapes = next(model.parameters()).is_cuda
     completions: list[list[int]] = [[] for _ in prompts]
-    rows, unfinished = list(range(len(prompts))), set(range(len(prompts)))
-    total_entropy = 0.0
+    unfinished, total_entropy = list(range(len(prompts))), 0.0
     with inference(model), prepared_weights(model):
         decoder = Decoder(model, prompts, sampling.max_new_tokens, fixed_shapes)
-        while True:
-            tokens, entropies = _choose(decoder.logits, sampling)
-            for row, token, token_entropy in zip(rows, tokens.tolist(), entropies.tolist(), strict=True):
-                if row in unfinished:
-                    completions[row].append(token)
-                    total_entropy += token_entropy
-                    if token in sampling.stop_ids or len(completions[row]) == sampling.max_new_tokens:
-                        unfinished.remove(row)
-            if total_entropy != total_entropy:
+        for length in range(1, sampling.max_new_tokens + 1):
+            tokens, entropies = _choose(decoder.logits, [decoder.slots[row] for row in unfinished], sampling)
+            total_entropy += entropies.sum().item()
+            if math.isnan(total_entropy):
                 raise TrainingError(
                     "The model's output is not finite. Lower learning_rate, or use precision='fp32'."
                 )
-            if not unfinished:
-                return completions, total_entropy / sum(map(len, completions))
-            order = decoder.drop({index for index, row in enumerate(rows) if row not in unfinished})
-            rows = [rows[index] for index in order]
-            decoder.feed(tokens[order])
+            for row, token in zip(unfinished, tokens.tolist(), strict=True):
+                completions[row].append(token)
+            unfinished = [row for row in unfinished if completions[row][-1] not in sampling.stop_ids]
+            if not unfinished or length == sampling.max_new_tokens:
+                break
+            decoder.feed({row: completions[row][-1] for row in unfinished})
+    return completions, total_entropy / sum(map(len, completions))
 
 
-def _choose(logits: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:
+def _choose(logits: Tensor, slots: list[int], sampling: Sampling) -> tuple[Tensor, Tensor]:
+    """A token and an entropy for each entry of `slots`, from that row of `logits`."""
     logits = logits.float()
     log_probs = (logits if sampling.temperature in (0, 1) else logits / sampling.temperature).log_softmax(-1)
-    entropies = entropy(log_probs)
+    entropies = entropy(log_probs)[slots]
     if sampling.temperature == 0:
-        return logits.argmax(-1), entropies
+        return logits.argmax(-1)[slots], entropies
     if sampling.top_k:
         log_probs = TopKLogitsWarper(sampling.top_k)(None, log_probs)
     if sampling.top_p < 1:
@@ -79,6 +77,6 @@ def _choose(logits: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor]:
     if sampling.min_p:
         log_probs = MinPLogitsWarper(sampling.min_p)(None, log_probs)
     # One random number a row. torch.multinomial draws one for every word of the vocabulary.
-    cumulative = log_probs.exp().cumsum(-1)
+    cumulative = log_probs.exp().cumsum(-1)[slots]
     total = cumulative[:, -1:]
     return torch.searchsorted(cumulative, (1 - torch.rand_like(total)) * total)[:, 0], entropies

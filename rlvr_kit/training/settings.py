@@ -1,4 +1,4 @@
-"""The settings of a run, in the reader's words. It checks them without importing torch; presets.py fills the gaps."""
+"""The settings of a run, in the reader's words, checked without torch. presets.py fills the gaps."""
 
 import math
 from dataclasses import dataclass, field, fields

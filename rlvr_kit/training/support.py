@@ -47,7 +47,7 @@ def serves_generation(args: GRPOConfig) -> bool:
 
 def _try_out(model: PreTrainedModel, prompt: list[int]) -> str | None:
     """Compare packed and cached logits with the plain ones that TRL trains on, left padding included."""
-    # Real text, and the median gap: on nonsense, rounding errors alone can grow a thousandfold.
+    # Real text, and the second largest gap: on nonsense, one rounding error can grow a thousandfold.
     text = (prompt * 14)[:14]
     rows = [text, text[:9], text[:6] + text[8:13]]
     mask = torch.tensor([[0] * (len(text) - len(row)) + [1] * len(row) for row in rows], device=model.device)
@@ -58,9 +58,10 @@ def _try_out(model: PreTrainedModel, prompt: list[int]) -> str | None:
             model.set_attn_implementation(PLUGGABLE)
             with prepared_weights(model):
                 decoder = Decoder(model, [row[:-1] for row in rows], 1, fixed_shapes=tokens.is_cuda)
-                packed = decoder.logits
-                decoder.feed(tokens[:, -1])
-            gap = (torch.stack([packed, decoder.logits], 1) - plain).abs().amax(-1).quantile(0.5)
+                packed = decoder.logits[list(decoder.slots.values())]
+                decoder.feed({index: row[-1] for index, row in enumerate(rows)})
+                cached = decoder.logits[list(decoder.slots.values())]
+            gap = (torch.stack([packed, cached], 1) - plain).abs().amax(-1).flatten().topk(2).values[1]
         except Exception as error:  # Any failure leaves TRL's path, and the reason is shown.
             return f"a trial failed with {type(error).__name__}: {error}"
         finally:

@@ -1,0 +1,79 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import rlvr_kit as rk
+from rlvr_kit.cli import main
+
+ROWS = [
+    {"prompt": "1+1?", "completion": r"\boxed{2}", "reference": "2"},
+    {"prompt": "1+1?", "completion": "<answer>1 + 1</answer>", "reference": "2"},
+    {"prompt": "Half?", "completion": "", "reference": 0.5},
+]
+
+
+def save(folder, rows):
+    path = folder / "answers.jsonl"
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return str(path)
+
+
+@pytest.mark.parametrize("prompts", [True, False])
+def test_grade_prints_a_summary_and_writes_a_run(tmp_path, capsys, prompts):
+    rows = [{name: value for name, value in row.items() if prompts or name != "prompt"} for row in ROWS]
+    command = ["grade", save(tmp_path, rows), "--out", str(tmp_path / "run")]
+    assert main(command) == 0
+    assert "1 of 3 are correct" in capsys.readouterr().out
+    run = rk.load_run(tmp_path / "run")
+    assert run.rollouts.reason.tolist() == ["correct", "unevaluated", "no_answer"]
+    assert run.rollouts.group.tolist() == ([0, 0, 1] if prompts else [0, 1, 2])
+    assert "1 + 1" in rk.ZeroReader(run)._repr_mimebundle_()["text/html"]
+    assert rk.plot_run(run).axes
+    assert main(command) == 2
+    assert "already holds a run" in capsys.readouterr().err
+
+
+def test_grade_fails_where_the_verifier_disagrees_with_a_label(tmp_path, capsys, monkeypatch):
+    path = tmp_path / "cases.csv"
+    path.write_text(
+        "Completion;Reference;Correct;Truncated;Escaped\n'-5;'-5;TRUE;;true\n15;5;FALSE;;\n5;5;no;yes;\n"
+    )
+    assert main(["grade", str(path)]) == 0
+    (tmp_path / "naive_grader.py").write_text(
+        "def contains(completion, reference): return reference in completion"
+    )
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    assert main(["grade", str(path), "--verifier", f"{tmp_path / 'naive_grader.py'}:contains"]) == 1
+    assert "Row 3, false positive" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "message"),
+    [
+        ([*ROWS, {"completion": "1", "reference": ""}], [], "row 4"),
+        ([{"completion": "1"}], [], "No column is called reference"),
+        ([{"completion": "1", "reference": "1", "correct": "maybe"}], [], "correct must be true or false"),
+        (ROWS, ["--verifier", "maths"], "--verifier must be"),
+        (ROWS, ["--verifier", "nowhere:check"], "Cannot load the verifier"),
+    ],
+)
+def test_grade_refuses_bad_input_and_writes_nothing(tmp_path, capsys, rows, flags, message):
+    assert main(["grade", save(tmp_path, rows), "--out", str(tmp_path / "run"), *flags]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_heavy_libraries_load_only_on_first_use(tmp_path):
+    script = f"""
+import sys, rlvr_kit as rk
+from rlvr_kit.cli import main
+assert not {{"torch", "sympy", "matplotlib", "pandas"}} & set(sys.modules)
+rk.load_tasks("arithmetic")
+main(["grade", {save(tmp_path, ROWS)!r}, "--out", {str(tmp_path / "run")!r}])
+assert not {{"torch", "sympy", "matplotlib"}} & set(sys.modules)
+rk.ZeroReader(rk.load_run({str(tmp_path / "run")!r})), rk.plot_run({str(tmp_path / "run")!r})
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
