@@ -133,6 +133,11 @@ def test_runaway_checks_time_out_in_any_thread(options, completion):
     assert (verdict.score, verdict.reason) == (0, "timeout")
 
 
+def test_a_keyword_that_takes_quadratic_time_has_a_size_limit():
+    verifier = rk.FormatVerifier(schema={"items": {}, "unevaluatedItems": False})
+    assert [verifier(str([1] * n), None).reason for n in (20, 20_000)] == ["correct", "too_long"]
+
+
 def test_replaced_keywords_agree_with_jsonschema():
     import jsonschema
 

@@ -68,9 +68,15 @@ def test_a_parameter_may_be_a_python_keyword():
     assert verify('bank.convert(from="a, b=c", round=true)', reference).correct
 
 
+def test_tags_inside_bare_json_are_content():
+    reference = [{"name": "note", "arguments": {"text": "<think> <answer> <tool_call>"}}]
+    assert verify(json.dumps(reference), reference).correct
+
+
 def test_call_nothing():
     for reply in [
         "Hello!",
+        "Apple(s)",
         "[]",
         "Well, sqrt(4) is 2, and f(x) isn't (yet) known.",
         '{"name": "Ada", "age": 3}',
@@ -84,6 +90,8 @@ def test_call_nothing():
         "<tool_call></tool_call>",
         AS_PYTHON[:-1],
         "now()",
+        "add(1, 2).",
+        "I will try weather('Seoul') now",
     ]:
         assert verify(reply, []).score == 0, reply
 
@@ -105,9 +113,10 @@ def test_a_bad_reference_is_an_error(reference):
         verify("", reference)
 
 
+texts = st.text().filter(lambda text: "<" not in text)
 values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
     max_leaves=4,
 )
 arguments = st.dictionaries(st.sampled_from(["a", "from", "도시"]), values, min_size=1)
@@ -132,7 +141,7 @@ def running(tmp_path):
         print("noise on the pipe")
         return base**exponent
 
-    def capital(country):
+    async def capital(country):
         return {"korea": "Seoul"}.get(country.lower())
 
     def crash(really):

@@ -6,16 +6,19 @@ import warnings
 from typing import Any, NamedTuple
 
 from rlvr_kit.verifiers.extract import NEARBY, is_denied
-from rlvr_kit.verifiers.structured import STRING, Unusable, closing, parse_json, unique_keys
+from rlvr_kit.verifiers.structured import STRING, Unusable, closing, is_one_value, parse_json, unique_keys
 
 MAX_CANDIDATES = 1000
 """Brackets that might hold a call, in one completion."""
 
 _BLOCK = re.compile(r"<(/?)tool_calls?>", re.I)
-_OPENING = re.compile(r"""\{\s*+["']|\[\s*+[\[{]|(?<![\w.-])(?<!def )(?P<name>[^\W\d][\w.-]*+)\(""")
+_OPENING = re.compile(r"""\{\s*+["']|\[\s*+[\[{]|(?<![\w.-])(?<!def )(?P<name>[^\W\d][\w.-]*+)\((?!e?s\))""")
 _CALL_KEY = re.compile(r"""["'](?:name|tool|function|function_call|tool_calls)["']""")
-_BY_KEYWORD = re.compile(r"\s*+(?:\)|\w++\s*+=(?!=))")
-_ALONE_BEFORE, _ALONE_AFTER = re.compile(r"(?:^|[\n`\[;]|\),) *$"), re.compile(r" *(?:$|[\r\n`\];]|, *\w+\()")
+_PLAINLY_A_CALL = re.compile(r"""\s*+(?:[)"']|\w++\s*+=(?!=))""")
+_ALONE_BEFORE, _ALONE_AFTER = (
+    re.compile(r"(?:^|[\n`\[;]|\),) *$"),
+    re.compile(r"\.? *(?:$|[\r\n`\];]|, *\w+\()"),
+)
 _VERB = re.compile(r" (?:need to |going to )?(?:call|use|run)(?:ing)?[ `]*$", re.I)
 _KEYWORD = re.compile(rf"({STRING})|(?<=[(,\s])(?=\w++\s*+=)")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
@@ -35,7 +38,7 @@ class Call(NamedTuple):
 def find_calls(text: str) -> tuple[list[Call], bool]:
     """The calls, and whether they stand in <tool_call> blocks. If they do, the rest is commentary."""
     _, *parts = _BLOCK.split(text)
-    if not parts:
+    if not parts or is_one_value(text):
         return _scan(text), False
     if parts[::2] != ["", "/"] * (len(parts) // 4):
         raise Unusable("malformed", "A <tool_call> block is not opened or not closed.")
@@ -79,14 +82,14 @@ def _scan(text: str) -> list[Call]:
             return calls
         start, name, position = opening.start(), opening["name"], opening.end()
         before = text[max(0, start - NEARBY) : start]
-        # In prose, "item(s)" and "f(2)" are not calls. One without keywords must stand alone.
-        by_keyword = name and _BY_KEYWORD.match(text, position)
-        if name and not (by_keyword or _ALONE_BEFORE.search(before)):
+        # In prose, "item(s)" and "f(2)" are not calls. One without a keyword or quote must stand alone.
+        plainly = name and _PLAINLY_A_CALL.match(text, position)
+        if name and not (plainly or _ALONE_BEFORE.search(before)):
             continue
         end = closing(text, start)
         position = end or len(text)
         if not (
-            by_keyword
+            plainly
             or (_ALONE_AFTER.match(text, position) if name else _CALL_KEY.search(text, start, position))
         ):
             continue

@@ -13,10 +13,12 @@ from typing import Any
 import regex
 
 from rlvr_kit.errors import BadReferenceError
-from rlvr_kit.verifiers.structured import exact, parse_reference
+from rlvr_kit.verifiers.structured import Unusable, exact, parse_reference
 
 TIMEOUT = 0.25
 """CPU seconds for one completion. Sound patterns and schemas need thousands of times less."""
+MAX_UNEVALUATED = 2000
+"""Entries under unevaluatedItems or unevaluatedProperties, which jsonschema checks in quadratic time."""
 FORMATS = {"date", "date-time", "time", "email", "ipv4", "ipv6", "uuid"}
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _deadline: ContextVar[float] = ContextVar("deadline")
@@ -151,9 +153,18 @@ def _with_time_limit(draft: Any) -> Any:
     def timed(keyword: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *arguments: _time_left() and keyword(*arguments)
 
+    def capped(keyword: Callable[..., Any]) -> Callable[..., Any]:
+        def check(validator: Any, setting: Any, value: Any, schema: Any) -> Any:
+            if isinstance(value, list | dict) and len(value) > MAX_UNEVALUATED:
+                raise Unusable("too_long", f"A list or object has over {MAX_UNEVALUATED:,} entries.")
+            return keyword(validator, setting, value, schema)
+
+        return timed(check)
+
     return validators.extend(
         draft,
         {key: timed(draft.VALIDATORS[key]) for key in _REFERENCES if key in draft.VALIDATORS}
+        | {key: capped(check) for key, check in draft.VALIDATORS.items() if key.startswith("unevaluated")}
         | {"pattern": pattern, "patternProperties": pattern_properties}
         | {"additionalProperties": additional_properties, "uniqueItems": unique_items},
     )

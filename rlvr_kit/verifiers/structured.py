@@ -103,8 +103,9 @@ def check_length(text: str, limit: int = MAX_CHARACTERS) -> None:
 
 def answer_text(completion: str) -> tuple[str, bool]:
     """The last <answer> tag outside <think>, or else all the text there; and whether it was a tag."""
-    text = without_thinking(completion)
-    if tagged := bool(_TAG.search(text)):
+    literal = "<" not in completion or is_one_value(completion)
+    text = completion if literal else without_thinking(completion)
+    if tagged := bool(not literal and _TAG.search(text)):
         # Here a box is content, not a marker, so hide it from the extraction.
         answers, _, negated = extract(text.replace("\\", "\\\0"))
         if negated:
@@ -118,6 +119,14 @@ def answer_text(completion: str) -> tuple[str, bool]:
             "no_answer", "The reply is empty, or its <answer> or <think> tag is empty or unclosed."
         )
     return text, tagged
+
+
+def is_one_value(text: str) -> bool:
+    """Whether the text is one JSON object or list. A tag inside its strings is then content, not a marker."""
+    try:
+        return len(text) <= MAX_CHARACTERS and text.lstrip()[:1] in ("{", "[") and bool(parse_json(text))
+    except Unusable:
+        return False
 
 
 def is_blank(text: str) -> bool:
@@ -141,7 +150,7 @@ def closing(text: str, start: int) -> int | None:
 def parse_json(text: str) -> Any:
     """Strict JSON: no NaN, no infinity, and no key with two different values."""
     if text.count("[") + text.count("{") > MAX_DEPTH:
-        closing(text, 0)
+        closing(text, 0)  # Refuses deep nesting, on which the decoder would run out of stack.
     try:
         return _DECODER.decode(text)
     except ValueError as error:

@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -109,7 +109,13 @@ def _plain(result: Any) -> Any:
         return sorted(map(_plain, result), key=repr)
     if isinstance(result, list | tuple | Iterator):
         return list(map(_plain, result))
-    return {type(result).__name__: _plain(getattr(result, "__dict__", None) or repr(result))}
+    if isinstance(result, Coroutine):
+        import asyncio
+
+        return _plain(asyncio.run(result))
+    if type(result).__repr__ is object.__repr__:  # That is only an address, which the next result may reuse.
+        return {type(result).__name__: _plain(vars(result))}
+    return {type(result).__name__: repr(result)}
 
 
 def _serve() -> None:

@@ -33,6 +33,7 @@ _DATE = re.compile(
     r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th|년)?(?: of |[-/., ]{1,3}|(?<=년))"
     r"(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th|월)?(?:[-/., ]{1,3}|(?<=월))(\d{1,4})[일.]?"
 )
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _DIGIT = re.compile(r"\d")
 LONGEST_NUMBER = 100
 _FLOAT_DIGITS = Context(prec=15)
@@ -51,7 +52,9 @@ class Value(NamedTuple):
 
 def fold(text: str) -> str:
     """Lower case, with single spaces."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    if not text.isascii():  # Not NFKC, which would turn 10² into 102.
+        text = unicodedata.normalize("NFC", text).translate(_FULL_WIDTH)
+    return " ".join(text.casefold().split())
 
 
 @lru_cache(maxsize=1024, typed=True)

@@ -52,14 +52,15 @@ _REPLY = (
     r"|rsvp|hear(?:ing)? (?:back|from)|feedback|decision"
 )
 _DUE = re.compile(
-    r"\b(?:(?:by|before|not? later than|until|till|due(?: on| date is| date:)?|deadline(?: [a-z]+){0,4}:?"
+    r"\b(?:(?:by|before|not? later than|have (?:until|till)|due(?: on| date is| date:)?"
+    r"|deadline(?: [a-z]+){0,4}:?"
     r"|(?<!your )(?<!the )(?:reply|respond|confirm|know|get back)(?: to (?:me|us))?(?: on)?)"
     rf" (?:{_MOMENT})|(?:within|(?:reply|respond) in) {_PERIOD})\b"
     r"|(?:요일|\d ?[일시]|오늘|내일|모레|정오|이번 ?주|다음 ?주|월말) ?(?:까지|이내|안에)"
 )
 _REQUEST = re.compile(
-    rf"\b(?:{_REPLY}|deadline|please|kindly|(?:can|could|would) you|(?:i|we) need|send (?:me|us|it|your))\b"
-    "|회신|답장|답변|알려|연락"
+    rf"\b(?:{_REPLY}|deadline|you have|please|kindly|(?:can|could|would) you|(?:i|we) need"
+    r"|send (?:me|us|it|your))\b|회신|답장|답변|알려|연락"
 )
 _NO_REQUEST = re.compile(
     r"\b(?:no (?:need|deadline|reply|response)(?! by)|need not|needn't|not (?:necessary|required|needed)"
