@@ -3,6 +3,7 @@
 Public names load on first use, so importing the package costs no torch, sympy or matplotlib.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,12 @@ if TYPE_CHECKING:
     from rlvr_kit.verifiers.base import Verifier as Verifier
 
 __version__ = "0.1.0"
+
+# torch reads both once, as it loads. Threads that spin while they wait starve each other on a busy laptop.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Each step maps gigabytes of fresh memory, which Linux hands over far faster in huge pages.
+if os.access("/sys/kernel/mm/transparent_hugepage", os.F_OK):
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 _HOMES = {
     "BadReferenceError": "errors",
