@@ -23,9 +23,9 @@ from pathlib import Path
 
 import pandas as pd
 
-import rlvr_kit as rk
+import rlvr_kit as rk  # Before torch, so that both sides get the kit's thread and memory policy.
 from rlvr_kit.curriculum import uniform_schedule
-from rlvr_kit.training import presets  # First, so that both sides get the kit's thread and memory policy.
+from rlvr_kit.training import presets
 
 # isort: split
 import torch

@@ -55,14 +55,12 @@ def train(
     train_tasks, held_out = split_tasks(tasks, eval_tasks)
     check_references(verifier, [*tasks, *held_out])
 
-    from rlvr_kit.training.job import Job, quiet_loading  # Only now, since torch takes seconds to load.
+    from rlvr_kit.training import job, preparation, progress  # Only now, since torch takes seconds to load.
 
-    live = LiveFigure()
+    live, split = LiveFigure(), TaskSet(train_tasks, held_out, tasks.name)
     try:
-        with quiet_loading():
-            folder = Job(TaskSet(train_tasks, held_out, tasks.name), verifier, settings).run(
-                out, resume, live
-            )
+        with progress.quiet_loading():
+            folder = job.Job(preparation.prepare(split, verifier, settings)).run(out, resume, live)
     finally:
         gc.collect()  # A trainer is full of cycles, and holds gigabytes.
     live(folder, final=True)

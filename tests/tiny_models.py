@@ -1,12 +1,10 @@
 """Small random models with a character tokenizer, made without a network, and tasks that they half solve."""
 
-import rlvr_kit as rk
-import rlvr_kit.training  # Sets torch's thread policy before torch loads.
-
-# isort: split
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+import rlvr_kit as rk
 
 VOCABULARY = ["<pad>", "<eos>", "<unk>", "<think>", "</think>", *"0123456789+=:"]
 EOS = 1

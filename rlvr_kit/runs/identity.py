@@ -23,6 +23,7 @@ FREE_TO_CHANGE = {
     "precision",
     "path",
     "processes",
+    "hardware",
     "micro_batch",
     "trl_config",
 }

@@ -64,7 +64,7 @@ class TaskSet(list[Task]):
         chosen = super().__getitem__(index)
         return TaskSet(chosen, self.held_out, self.name) if isinstance(index, slice) else chosen
 
-    def __add__(self, other: list[Any]) -> "TaskSet":
+    def __add__(self, other: Any) -> Any:
         other = other if isinstance(other, TaskSet) else TaskSet(other)
         return TaskSet([*self, *other], self.held_out + other.held_out, f"{self.name} + {other.name}")
 

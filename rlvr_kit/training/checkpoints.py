@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from peft import PeftModel
-from torch import nn
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from rlvr_kit.errors import InputError, TrainingError
 from rlvr_kit.runs import files
@@ -16,7 +15,7 @@ from rlvr_kit.runs import files
 MARKER = "complete.json"
 
 
-def check_free_space(folder: Path, model: nn.Module, save_model: bool, checkpoints: bool) -> None:
+def check_free_space(folder: Path, model: PreTrainedModel, save_model: bool, checkpoints: bool) -> None:
     model_bytes = sum(weight.nbytes for weight in model.parameters())
     # The trained weights and Adam's two moments. The old checkpoint goes only once the new one is whole.
     checkpoint_bytes = 3 * sum(weight.nbytes for weight in model.parameters() if weight.requires_grad)
@@ -70,7 +69,7 @@ def _sizes(checkpoint: Path) -> dict[str, int]:
     }
 
 
-def export_model(model: nn.Module, tokenizer: PreTrainedTokenizerBase, run_folder: Path) -> Path:
+def export_model(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, run_folder: Path) -> Path:
     """Save a model that plain transformers loads. LoRA is merged in, which ends its training."""
     plain = model.merge_and_unload() if isinstance(model, PeftModel) else model
     plain.config.use_cache = True  # The trainer turns it off.

@@ -113,6 +113,7 @@ def build_config(
     if not settings.grpo.keys() & set(CHECKPOINTING_NAMES):
         defaults[next(name for name in CHECKPOINTING_NAMES if hasattr(GRPOConfig, name))] = not fits(1)
     decided: dict[str, Any] = {
+        "output_dir": ".",  # TRL makes this folder at once, and the run's own does not exist yet.
         "max_steps": settings.steps * updates_per_step,
         "seed": settings.seed % 2**31,
         "num_generations": group_size,

@@ -125,11 +125,10 @@ def prepared_weights(model: nn.Module) -> Iterator[None]:
             weight = layer.weight.detach().to(dtype)
             bias = None if layer.bias is None else layer.bias.detach().to(dtype)
             if _onednn_serves(weight):
-                layer.forward = partial(
-                    _onednn_linear, torch.ops.mkldnn._reorder_linear_weight(weight, 32), bias
-                )  # type: ignore[method-assign]
+                weight = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
+                vars(layer)["forward"] = partial(_onednn_linear, weight, bias)
             else:
-                layer.forward = partial(linear, weight=weight, bias=bias)  # type: ignore[method-assign]
+                vars(layer)["forward"] = partial(linear, weight=weight, bias=bias)
         yield
     finally:
         for layer in layers:

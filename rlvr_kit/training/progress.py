@@ -1,9 +1,12 @@
 """What a training run prints: its choices, a progress bar with the time left, and its evaluations."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
+from transformers.utils.logging import set_tqdm_hook
 
 from rlvr_kit.runs.writer import printable
 
@@ -14,11 +17,21 @@ def say(text: str) -> None:
     tqdm.write(printable(text), file=sys.stdout)
 
 
-def show_choices(settings: dict[str, Any], device: str, prompt: str) -> None:
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """Hide the bars that transformers shows as it reads and writes weights. Downloads still show theirs."""
+    previous = set_tqdm_hook(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(previous)
+
+
+def show_choices(settings: dict[str, Any], prompt: str) -> None:
     s = settings
     say(
         f"Model     {s['model']}, {'LoRA' if s['lora'] else 'all weights'}\n"
-        f"Device    {device}, {s['precision']}, {s['path']}\n"
+        f"Device    {s['hardware']}, {s['precision']}, {s['path']}\n"
         f"Tasks     {s['tasks']}\n"
         f"Verifier  {s['verifier']}\n"
         f"Training  {s['steps']} steps of {s['prompts_per_step']} prompts × {s['group_size']} answers, "

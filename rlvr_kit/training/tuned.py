@@ -112,7 +112,7 @@ class TunedGRPOTrainer(GRPOTrainer):
                 if not first_of_update and self.accelerator.num_processes == 1:
                     return log_probs.clone().requires_grad_(), entropies, None
                 # Adam moves on zero gradients too, and DDP and the fp16 scaler wait for them: run one token.
-                token = input_ids[0, -logits_to_keep - 1].item()
+                token = int(input_ids[0, -logits_to_keep - 1])
                 with self.accelerator.autocast():
                     return log_probs + 0 * packed_log_probs(model, [[token]], [[token]])[0], entropies, None
 

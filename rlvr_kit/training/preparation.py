@@ -1,0 +1,131 @@
+"""Loads the model, settles every setting and builds the trainer. It writes nothing."""
+
+import os
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from accelerate import PartialState
+from peft import LoraConfig
+from transformers import PreTrainedModel
+from trl import GRPOConfig
+
+from rlvr_kit.curriculum import uniform_schedule
+from rlvr_kit.errors import InputError
+from rlvr_kit.runs.grading import Verifiers, verifier_for
+from rlvr_kit.runs.identity import code_fingerprint, recordable
+from rlvr_kit.tasks.task import Task, TaskSet, fingerprint
+from rlvr_kit.training import presets
+from rlvr_kit.training.config import build_config, check_passed_through
+from rlvr_kit.training.policy import ChatFormat, load_model, weights_fingerprint
+from rlvr_kit.training.recording import as_reward
+from rlvr_kit.training.settings import Settings
+from rlvr_kit.training.support import obstacle, serves_generation
+from rlvr_kit.training.trainer import ScheduledTrainer
+
+# Caps the steps, and the held-out tasks with them, to try a notebook or a script quickly.
+STEP_CAP_VARIABLE = "RLVR_KIT_STEPS"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    trainer: ScheduledTrainer
+    verifier: Verifiers
+    held_out: list[Task]
+    settings: dict[str, Any]
+    """Every setting, as the record holds it."""
+    fingerprints: dict[str, str]
+    first_prompt: str
+
+
+def prepare(tasks: TaskSet, verifier: Verifiers, settings: Settings) -> Prepared:
+    check_passed_through(settings)
+    settings = presets.pick_hardware(settings)
+    processes = PartialState(cpu=settings.device == "cpu").num_processes
+    model, chat, settings = _load(tasks, settings)
+    assert settings.steps and settings.prompts_per_step
+    steps, held_out = settings.steps, tasks.held_out
+    if cap := int(os.environ.get(STEP_CAP_VARIABLE) or 0):
+        steps, held_out = min(steps, cap), held_out[: 8 * cap]
+
+    schedule = uniform_schedule(tasks, steps, settings.prompts_per_step, settings.seed)
+    instructions = {
+        task.kind: verifier_for(verifier, task).instruction
+        if settings.instruction is None
+        else settings.instruction
+        for task in (*tasks, *held_out)
+    }
+    used = {task.id: task for part in (*schedule, held_out) for task in part}
+    prompts = {task.id: chat.prompt(task, instructions[task.kind]) for task in used.values()}
+    longest = max(
+        zip(chat.encode(list(prompts.values())), used.values(), strict=True), key=lambda pair: len(pair[0])
+    )
+    settings = replace(settings, steps=steps)
+    config, why_not = _configure(model, settings, processes, *longest)
+
+    path = "tuned path" if serves_generation(config) else "tuned updates, with TRL's generation"
+    distinct = set(instructions.values())
+    recorded = asdict(settings) | {
+        "instruction": distinct.pop() if len(distinct) == 1 else instructions,
+        "tasks": f"{tasks.name}: {len(tasks):,} to train on, {len(held_out):,} held out",
+        "verifier": repr(verifier),
+        "path": f"TRL's own path, because {why_not}" if why_not else path,
+        "hardware": presets.describe_device(settings),
+        "processes": processes,
+        "micro_batch": config.per_device_train_batch_size,
+        "updates_per_step": config.max_steps // steps,
+    }
+    fingerprints = {
+        "tasks": fingerprint([[task.id for task in part] for part in (tasks, held_out)]),
+        "prompt": fingerprint([instructions, chat.tokenizer.chat_template, chat.options]),
+        "model": weights_fingerprint(model),
+        "verifier": code_fingerprint(verifier),
+    }
+    trainer = ScheduledTrainer(
+        schedule,
+        prompts,
+        settings.checkpoint_every,
+        tuned=not why_not,
+        model=model,
+        processing_class=chat.tokenizer,
+        args=config,
+        reward_funcs=as_reward(verifier),
+        peft_config=LoraConfig(**presets.LORA) if settings.lora else None,
+    )
+    first_prompt = chat.render(prompts[schedule[0][0].id])
+    return Prepared(trainer, verifier, held_out, recordable(recorded), fingerprints, first_prompt)
+
+
+def _load(tasks: TaskSet, settings: Settings) -> tuple[PreTrainedModel, ChatFormat, Settings]:
+    """Load the model, and pick the settings that depend on it."""
+    trust = {"trust_remote_code": settings.grpo.get("trust_remote_code", False)}
+    model, tokenizer = load_model(str(settings.model), trust | (settings.grpo.get("model_init_kwargs") or {}))
+    options = settings.grpo.get("chat_template_kwargs") or {}
+    if "enable_thinking" in str(tokenizer.chat_template):
+        options = {"enable_thinking": False} | options  # Thinking would not end within the length limit.
+        settings = replace(settings, grpo=settings.grpo | {"chat_template_kwargs": options})
+    chat = ChatFormat(tokenizer, options)
+    thinks = options.get("enable_thinking") or chat.opens_thinking(chat.prompt(tasks[0], ""))
+    return (
+        model,
+        chat,
+        presets.pick_for_model(settings, model.num_parameters(), {t.kind for t in tasks}, thinks),
+    )
+
+
+def _configure(
+    model: PreTrainedModel, settings: Settings, processes: int, longest_prompt: list[int], its_task: Task
+) -> tuple[GRPOConfig, str | None]:
+    """TRL's configuration, and what stands in the way of the tuned path, if anything does."""
+    assert settings.max_new_tokens
+    longest = len(longest_prompt) + settings.max_new_tokens
+    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if limit and longest > limit:
+        raise InputError(
+            f"The model reads {limit:,} tokens at most, but {its_task.text[:60]!r} has "
+            f"{len(longest_prompt):,} and max_new_tokens is {settings.max_new_tokens:,}. Shorten one of them."
+        )
+    sizes = processes, presets.tokens_that_fit(model, settings), len(longest_prompt)
+    config = build_config(settings, *sizes, packed=True)
+    if why_not := obstacle(model.to(config.device), config, longest_prompt, longest):
+        config = build_config(settings, *sizes, packed=False)
+    return config, why_not
