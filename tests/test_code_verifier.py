@@ -8,6 +8,7 @@ import json
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -430,3 +431,18 @@ def test_the_audit_finds_a_naive_grader_and_weak_tests(verifier):
     assert found == {"always-equal object", "early exit", "claim of success"}
     weak = [rk.Task("Is x even?", {"tests": ["assert even(2) is True"]})]
     assert [case.kind for case in rk.audit(verifier, weak).false_positives] == ["constant answer"]
+
+
+def test_notebook_03_runs_on_recorded_verdicts_without_a_sandbox(monkeypatch, capsys):
+    def refuse(**options):
+        raise rk.VerifierError("no sandbox")
+
+    monkeypatch.setattr(rk, "CodeVerifier", refuse)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.chdir(Path(__file__).parents[1] / "notebooks")
+    names = {}
+    for cell in json.loads(Path("03_code_verifier.ipynb").read_text(encoding="utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert "RECORDED" in capsys.readouterr().out
+    assert list(names["results"]["cheats"]) == list(names["answers"])

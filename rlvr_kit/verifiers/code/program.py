@@ -9,16 +9,15 @@ from textwrap import dedent, indent
 from types import CodeType
 
 UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+_DEFINED = re.compile(r"^(?:async +)?(?:def +|class +|(?=\w+ *=))(\w+)", re.M)
 
 
 def compile_answer(code: str, prompt: str, entry_point: str) -> bytes:
     """The prompt's code, if the answer does not include it, and the answer's, marshalled."""
-    name = re.escape(entry_point.partition("(")[0])
-    defines = re.compile(rf"^(?:(?:async +)?def +{name}\b|class +{name}\b|{name} *=)", re.M)
     indented = code.lstrip("\n").startswith((" ", "\t"))
     whole = dedent(code) if indented else code
     readings = [(whole, "" if code.startswith(prompt.strip()) else prompt)]
-    if prompt and not defines.search(whole):
+    if prompt and entry_point.partition("(")[0] not in _DEFINED.findall(whole):
         continued = [(prompt + joint + code, "") for joint in ("", "\n")]
         # A chat model may drop the indentation of its first line, or of every line.
         mended = [
