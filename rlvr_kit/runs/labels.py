@@ -63,7 +63,7 @@ class Labels:
 
     def _apply(self, line: bytes) -> bool:
         try:
-            entry = json.loads(line) if line.strip() else {"undo": None}
+            entry: Any = json.loads(line) if line.strip() else {"undo": None}
         except (ValueError, RecursionError):
             entry = None
         match entry:

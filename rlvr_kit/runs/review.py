@@ -5,6 +5,7 @@ An answer is named by its row in `run.rollouts`. Whatever touches every row is d
 
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,9 +77,10 @@ class Review:
     def __init__(self, run: Run, second_opinion: VerifierLike | None = None) -> None:
         self.run, self.labels, rollouts = run, Labels(run.path), run.rollouts
         self._verifier = as_verifier(second_opinion or MathVerifier(tolerance=ROUNDING))
-        self._task, self._completion, self._answer, self._reason, self._detail = (
-            _Column(rollouts[name]) for name in ("task_id", "completion", "answer", "reason", "detail")
-        )
+        with ThreadPoolExecutor() as pool:  # Arrow works outside the GIL.
+            self._completion, self._task, self._answer, self._reason, self._detail = pool.map(
+                _Column, [rollouts[name] for name in ("completion", "task_id", "answer", "reason", "detail")]
+            )
         self._step, self._group = rollouts.step.to_numpy(), rollouts.group.to_numpy()
         self._score, self._truncated = rollouts.score.to_numpy(), rollouts.truncated.to_numpy(bool)
         tasks = [run.tasks[task_id] for task_id in self._task.values.to_pylist()]
@@ -194,7 +196,8 @@ class Review:
         """Hear second opinions on rows, pausing after each. All get their glance first, since it is cheap."""
         for opinions in (1, 2):
             for row in rows[self._opinions_heard[rows] < opinions]:
-                yield self.hear(int(row), opinions)
+                self.hear(int(row), opinions)
+                yield
 
     def by_suspicion(self, rows: np.ndarray) -> np.ndarray:
         return rows[np.argsort(-self._strength[rows], kind="stable")]

@@ -211,18 +211,18 @@ def _overlay(arms: list[tuple[str, list[Run]]], panels: list[str], smooth: int) 
     figure, grid = _grid(len(columns + decodings), height=0.75)
     for axes, column in zip(grid, columns + decodings, strict=True):
         if column in decodings:
-            lines = [_draw_evals(axes, run, column, **style) for run, style in styled]
+            for run, style in styled:
+                _draw_evals(axes, run, column, **style)
             title, unit = f"Held out, {column}", "share of tasks"
         else:
-            lines = [
+            for table, (_, style) in zip(tables, styled, strict=True):
                 _draw(figure, axes, table, column, smooth, **style)
-                for table, (_, style) in zip(tables, styled, strict=True)
-            ]
             label, unit, *_ = _curve(column)
             title = f"Scored 0: {label}" if column.startswith("reason_") else label[0].upper() + label[1:]
         axes.set_title(title, loc="left", fontweight="bold", parse_math=False)
         _finish(axes, unit, runs, 1 if column in decodings else smooth)
-    _legend(figure, list({line.get_label(): line for line in lines}.values()), loc="outside upper center")
+    handles = [Line2D([], [], linewidth=2.4, **style) for _, style in styled]
+    _legend(figure, list({line.get_label(): line for line in handles}.values()), loc="outside upper center")
     return figure
 
 
@@ -258,7 +258,8 @@ def _draw_evals(axes: Axes, run: Run, decoding: str, **style: Any) -> Any:
     evals = run.evals[run.evals.decoding == decoding]
     step, accuracy, low, high = evals[["step", "accuracy", "low", "high"]].to_numpy(float).T
     axes.vlines(step, low, high, color=style["color"], linewidth=6, alpha=0.4)
-    return axes.plot(step, accuracy, linewidth=2.2, marker="o", **style | {"linestyle": ":"})[0]
+    style["linestyle"] = ":"  # Nothing was measured between the dots.
+    return axes.plot(step, accuracy, linewidth=2.2, marker="o", **style)[0]
 
 
 def _last_step(runs: list[Run]) -> int:

@@ -4,6 +4,7 @@ It uses only what ipywidgets 7.7 and 8 share, and no JavaScript of its own.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from threading import RLock, Thread
 from time import perf_counter, sleep
@@ -29,7 +30,9 @@ ORDERS = {
 STATIC_CARDS = 3
 EXPORT = "cases.jsonl"
 # How long second opinions may take on opening, on a click, and in one turn of the background scan.
-OPENING_SECONDS, CLICK_SECONDS, SLICE_SECONDS = 0.4, 0.02, 0.005
+OPENING_SECONDS, CLICK_SECONDS, SLICE_SECONDS = 0.5, 0.02, 0.005
+# Up to here, opening gets through most second opinions, so that "Suspects first" is right at its first click.
+SMALL_RUN_ZEROS = 20_000
 
 
 class ZeroReader(w.VBox):
@@ -84,7 +87,7 @@ class ZeroReader(w.VBox):
         }
         self.note = _field("Note on this answer")
         actions: dict[str, Callable[[], Any]] = {"Back": lambda: self.move(-1), "Next": lambda: self.move(1)}
-        actions |= {text: lambda name=name: self.label(name) for name, text in LABELS.items()}  # type: ignore[misc]
+        actions |= {text: partial(self.label, name) for name, text in LABELS.items()}
         actions |= {"Undo": self.undo, "Export": self._export_beside_run}
         self.buttons = {text: w.Button(description=text, layout={"width": "auto"}) for text in actions}
         self.status, self.card = w.HTML(), w.HTML()
@@ -100,7 +103,8 @@ class ZeroReader(w.VBox):
         rows = [controls[:4], controls[4:], [*self.buttons.values(), self.note]]
         boxes = [w.HBox(row, layout={"flex_flow": "row wrap"}) for row in rows]
         self.children = [*boxes, self.status, self.card]
-        self._scan_for(self.review.scan(self._filtered()[0]), OPENING_SECONDS)
+        if order == "suspects" or len(self.review.draws) <= SMALL_RUN_ZEROS:
+            self._scan_for(self.review.scan(self._filtered()[0]), OPENING_SECONDS)
         self._select()
 
     @property
@@ -133,7 +137,7 @@ class ZeroReader(w.VBox):
             if row not in self._queue:
                 self._select()
             self._message = "The last label was undone."
-            self._go(next(iter(np.flatnonzero(self._queue == row)), self._place))
+            self._go(next(iter(np.flatnonzero(self._queue == row).tolist()), self._place))
 
     def move(self, by: int) -> None:
         with self._lock:

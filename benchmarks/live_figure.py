@@ -1,0 +1,47 @@
+"""What the live dashboard costs: python benchmarks/live_figure.py
+
+Replays a recorded run step by step in a real kernel. Drawing is real; the clock skips each step's recorded
+training time. The cost includes loading matplotlib. `--slowdown` stretches the steps, for a longer run.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+from time import perf_counter
+
+import nbformat
+from nbclient import NotebookClient
+
+import rlvr_kit as rk
+from rlvr_kit.runs.writer import RunWriter
+from rlvr_kit.views import live
+
+RUN = Path(__file__).absolute().parents[1] / "data" / "runs" / "notations" / "strict-0"
+
+
+def replay(slowdown):
+    run, trained, updates = rk.load_run(RUN), 0.0, 0
+    live.perf_counter = lambda: perf_counter() + trained
+    with tempfile.TemporaryDirectory() as folder:
+        figure, writer = live.LiveFigure(), RunWriter(folder)
+        writer.start(run.settings)
+        for step in run.steps.itertuples():
+            rows = run.rollouts[run.rollouts.step == step.step].drop(columns=["prompt", "reference"])
+            tasks = [run.tasks[task_id] for task_id in rows.task_id]
+            writer.add_step(step.step, tasks, rows.to_dict("records"), entropy=step.entropy)
+            trained, spent = trained + slowdown * step.seconds, figure.seconds
+            figure(folder)
+            updates += figure.seconds > spent
+        figure(folder, final=True)
+        writer.close()
+    share = figure.seconds / (trained + figure.seconds)
+    print(f"{trained:.0f} s of training, {updates} updates: {figure.seconds:.2f} s, {share:.1%}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--slowdown", type=float, nargs="+", default=[0.25, 1, 10])
+    for slowdown in parser.parse_args().slowdown:
+        source = f"import runpy\nrunpy.run_path({str(Path(__file__).absolute())!r})['replay']({slowdown})"
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+        print(NotebookClient(notebook).execute().cells[0].outputs[-1].text, end="")
