@@ -21,7 +21,15 @@ LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear", "task_type": 
 
 SMALL_PARAMETERS = 400_000_000
 # What a small model needs to answer each kind of built-in task.
-SHORT_ANSWER_TOKENS = {"arithmetic": 24}
+SHORT_ANSWER_TOKENS = {
+    "arithmetic": 24,
+    "thousands": 28,
+    "coding": 48,
+    "format": 40,
+    "fields": 40,
+    "tool_calls": 24,
+    "constraints": 32,
+}
 THINKING_TOKENS = 2048
 # Fixed, not read from the machine, so that a seed gives the same run whatever else is open.
 CPU_ACTIVATION_BYTES = 4 << 30
