@@ -30,7 +30,13 @@ _DENIED_BEFORE = re.compile(
 _DENIED_AFTER = re.compile(
     r"(?:[\s$*,]|\\[)\]])*(?:(?:which )?(?:is|was|would be)(?: wrong| incorrect| false|(?: not|n't)"
     r"(?:[.!]|$| the (?:\w+ )?(?:answer|result|solution)| correct| right| it\b))"
-    r"|(?:cannot|can't) be (?:the answer|correct|right)|[가-힣]{0,3} ?아[니닙님닌녜](?!면))",
+    r"|(?:cannot|can't) be (?:the answer|correct|right)|[가-힣]{0,3} ?(?:정?답이 ?)?아[니닙님닌녜](?!면)"
+    r"|[은는이가] (?:오답|틀렸|틀린 답|될 수 없))",
+    re.I,
+)
+_ALTERNATIVE = re.compile(
+    r"^[$, ]*if |\b(?:option|guess|candidate|possibility) (?:two|three|\d)\b"
+    r"|\b(?:another|other|second|backup|alternat\w+) (?:\w+ )?(?:option|guess|candidate|possibility|answer)",
     re.I,
 )
 _THINK = re.compile(r"<(/?)think(?:ing)?>", re.I)
@@ -73,7 +79,7 @@ def extract(completion: str) -> Extraction:
     if not text[last.content].strip():
         return Extraction(())
     first = len(marks) - 1
-    while first and _side_by_side(text[marks[first - 1].end : marks[first].start]):
+    while first and side_by_side(text[marks[first - 1].end : marks[first].start]):
         first -= 1
     start = marks[first].start
     before, after = text[max(0, start - NEARBY) : start], text[last.end : last.end + NEARBY]
@@ -108,12 +114,12 @@ def is_denied(before: str, after: str) -> bool:
     return bool(_DENIED_BEFORE.search(before[-NEARBY:]) or _DENIED_AFTER.match(after[:NEARBY]))
 
 
-def _side_by_side(gap: str) -> bool:
+def side_by_side(gap: str) -> bool:
     """Whether the text between two marks offers both, rather than moving on from the first."""
     gap = " ".join(gap.split())
     if len(gap) > NEARBY or CORRECTION.search(gap):
         return False
-    return not _WORD.search(gap) or bool(HEDGE.search(gap)) or gap.lstrip("$, ").startswith("if ")
+    return not _WORD.search(gap) or bool(HEDGE.search(gap) or _ALTERNATIVE.search(gap))
 
 
 def _find_marks(text: str) -> tuple[list[_Mark], bool]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rlvr_kit.errors import BadReferenceError, InputError
 from rlvr_kit.verifiers.base import Verdict
-from rlvr_kit.verifiers.extract import NEARBY, _side_by_side, is_denied
+from rlvr_kit.verifiers.extract import NEARBY, is_denied, side_by_side
 from rlvr_kit.verifiers.structured import (
     StructuredVerifier,
     Unusable,
@@ -126,7 +126,7 @@ def _find_json(text: str, objects_only: bool) -> tuple[Any, str, bool]:
     if is_denied(before, after):
         raise Unusable("negated", "The words around the JSON deny it.")
     key = exact(value) if spans else None
-    while spans and _side_by_side(_FENCE.sub("", text[spans[-1][1] : start])):
+    while spans and side_by_side(_FENCE.sub("", text[spans[-1][1] : start])):
         start, end = spans.pop()
         if exact(parse_json(text[start:end])) != key:
             raise Unusable("hedged", "Different JSON values stand side by side. Give one.")
