@@ -13,7 +13,6 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from textwrap import indent
 
 import psutil
@@ -316,6 +315,13 @@ def test_nothing_leaks(level, tmp_path, monkeypatch):
     assert not new_children(before) and me.num_fds() == descriptors and not list(tmp_path.iterdir())
 
 
+def runs(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def test_workers_end_when_their_parent_is_killed():
     script = "import rlvr_kit as rk; v = rk.CodeVerifier(60); print(flush=True); v('while 1: pass', ['assert f()'])"
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
@@ -324,16 +330,17 @@ def test_workers_end_when_their_parent_is_killed():
         family = psutil.Process(parent.pid).children(recursive=True)
         parent.kill()
     deadline = time.monotonic() + 20
-    while (
-        alive := [p for p in family if Path(f"/proc/{p.pid}/fd/0").exists()]
-    ) and time.monotonic() < deadline:
+    while (alive := [p for p in family if runs(p)]) and time.monotonic() < deadline:
         time.sleep(0.02)
     assert family and not alive
 
 
 @pytest.mark.parametrize("count", [1, 4])
-def test_an_interrupt_stops_a_batch_and_spoils_nothing(count):
-    with rk.CodeVerifier(timeout=60) as verifier:
+def test_an_interrupt_stops_a_batch_and_spoils_nothing(count, request):
+    # A shell starts its background jobs with SIGINT ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+    with rk.CodeVerifier(timeout=5) as verifier:
         threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
             verifier.batch(["import time; time.sleep(600)"] * count, [TESTS] * count)

@@ -17,6 +17,7 @@ SCRATCH_BYTES = 64 * 2**20
 SCRATCH_FILES = 1024
 THREADS = 256
 OPEN_FILES = 64
+JUDGE_MEMORY = 2**30
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _FUNCTIONS = {name: _libc[name] for name in ("capset", "mount", "prctl", "syscall", "unshare")}
@@ -83,16 +84,17 @@ class Cell:
         for kind, size in ((resource.RLIMIT_FSIZE, FILE_BYTES), (resource.RLIMIT_NOFILE, OPEN_FILES)):
             resource.setrlimit(kind, _within_limit(kind, size))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        _call("prctl", _DUMPABLE, 0, 0, 0, 0)
         _call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
         worker_filter, child_filter = map(bytes.fromhex, settings["filters"])
         self.filter_parts = child_filter.split(struct.pack("I", settings["own_pid"]))
         self.capabilities = ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0)), bytes(24)
         _install(worker_filter)
 
-    def enter(self, keep: int, extra_memory: int = 0) -> None:
+    def enter(self, keep: int, *, judge: bool = False) -> None:
         """Confine this process for good, leaving it the descriptors below `keep`."""
         _call("prctl", _DEATH_SIGNAL, 9, 0, 0, 0)
+        if not judge:  # A crash must not start the host's crash reporter.
+            _call("prctl", _DUMPABLE, 0, 0, 0, 0)
         if self.root:
             os.chroot(self.root)
         os.chdir(self.home)
@@ -101,7 +103,9 @@ class Cell:
             _call("syscall", _RESTRICT_SELF, self.ruleset, 0)
         os.closerange(keep, OPEN_FILES)
         resource.setrlimit(resource.RLIMIT_NPROC, self.threads)
-        resource.setrlimit(resource.RLIMIT_AS, _within_limit(resource.RLIMIT_AS, self.memory + extra_memory))
+        resource.setrlimit(
+            resource.RLIMIT_AS, _within_limit(resource.RLIMIT_AS, self.memory + JUDGE_MEMORY * judge)
+        )
         _install(struct.pack("I", os.getpid()).join(self.filter_parts))
 
 

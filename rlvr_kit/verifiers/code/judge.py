@@ -151,6 +151,8 @@ def _crash(code: int) -> BaseException:
 
 
 def _run_asserts(answer: Answer, suite: Suite) -> list[Outcome]:
+    names: Names
+
     def attempt(code: CodeType) -> tuple[BaseException | None, bool]:
         uses, failure, answer.missing = answer.uses, None, None
         try:
@@ -228,7 +230,7 @@ class Judge:
             reason, detail = min(failures, key=lambda failure: failure[0] != "memory")
             verdict = passed / len(counted), reason, f"It passed {passed} of {len(counted)} tests. {detail}"
         except Stopped as stop:
-            verdict = (0.0, *stop.args)
+            verdict = 0.0, stop.args[0], stop.args[1]
         if suite:  # Before the answer takes the blame.
             self.check(reference)
         return verdict

@@ -103,7 +103,7 @@ class Link:
         self.lent: dict[int, Any] = {}
         self.borrowed: dict[int, Any] = {}
         self.handles: dict[int, list[Any]] = {}
-        self.lock = _thread.RLock()  # type: ignore[attr-defined]
+        self.lock = _thread.RLock()
         self.broken = False
 
     def ask(self, operation: str, *arguments: Any) -> Any:

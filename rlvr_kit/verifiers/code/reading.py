@@ -21,7 +21,8 @@ def find_code(completion: str) -> tuple[str | None, bool]:
     text = re.sub(r"\A\s*<answer>|</answer>\s*\Z", "", without_thinking(completion)).replace("\r\n", "\n")
     # In bare code, an indented fence is part of a docstring.
     bare = _STARTS_AS_CODE.match(text)
-    closed, lines, fence, depth, is_python, first = None, [], "", 0, True, True
+    lines: list[str] = []
+    closed, fence, depth, is_python, first = None, "", 0, True, True
     for line in text.split("\n"):
         if fence:
             body = line.rstrip().rstrip(fence[0])

@@ -66,6 +66,7 @@ class Suite:
             try:
                 steps += self._statements(check.body, lines)
             except SyntaxError:  # `return` and `nonlocal` need the function, so it counts as one test.
+                self.checkers.add("check")
                 steps.append(self._step([check, *ast.parse(f"check({self.candidate})").body], "check(...)"))
         return steps
 

@@ -24,7 +24,6 @@ from rlvr_kit.verifiers.code.confine import SCRATCH_BYTES, SCRATCH_FILES, Cell
 from rlvr_kit.verifiers.code.link import BUDGET, CHANNEL, HOST, OUT_OF_MEMORY, TESTS_TIMED_OUT, USAGE
 
 TICK = 0.02
-JUDGE_MEMORY = 2**30
 COMMON_MODULES = "bisect collections copy functools heapq itertools math operator re string typing"
 # Importing these opens a browser, prints or needs a screen.
 _NEVER_IMPORTED = ("antigravity", "this", "idlelib", "tkinter", "turtle", "lib2to3", "distutils", "ensurepip")
@@ -65,7 +64,7 @@ class Supervisor:
         judge = import_module("rlvr_kit.verifiers.code.judge")
         for target, source in enumerate((HOST, self.cell.null, self.cell.null, control)):
             os.dup2(source, target)
-        self.cell.enter(CHANNEL + 1, JUDGE_MEMORY)
+        self.cell.enter(CHANNEL + 1, judge=True)
         judge.serve()
 
     def _be_answer(self, channel: int, output: int) -> None:

@@ -85,7 +85,7 @@ def _compile(default: int, rules: list[Rule]) -> str:
         for name, action, tests in rules:
             # A name that this libseccomp does not know stays forbidden by the worker's filter.
             if (number := library.seccomp_syscall_resolve_name(name.encode())) != -1:
-                array = (_Comparison * len(tests))(*tests)
+                array = (_Comparison * len(tests))(*(_Comparison(*test) for test in tests))
                 failed |= library.seccomp_rule_add_array(context, action, number, len(tests), array)
         failed |= library.seccomp_export_bpf(context, file.fileno())
         library.seccomp_release(context)
