@@ -1,6 +1,7 @@
 """What the format, field, tool-call and constraint verifiers all promise."""
 
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -95,3 +96,12 @@ def test_built_in_tasks_are_seeded_disjoint_and_readable(kind, difficulty):
     for task in tasks:
         VERIFIERS[kind].check_reference(json.dumps(task.reference))
         assert not VERIFIERS[kind](task.text, task.reference).correct
+
+
+@pytest.mark.parametrize("kind", VERIFIERS)
+def test_the_recorded_run_is_labelled_and_was_made_on_todays_tasks(kind):
+    run, tasks = rk.load_run(Path(__file__).parents[1] / "data" / "runs" / kind), rk.load_tasks(kind)
+    assert run.settings["recorded"].endswith(kind)
+    assert set(run.evals.step) == {0, len(run.steps)}
+    assert set(run.rollouts.task_id) <= {task.id for task in tasks}
+    assert set(run.eval_rollouts.task_id) <= {task.id for task in tasks.held_out}
