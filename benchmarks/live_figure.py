@@ -26,7 +26,7 @@ def replay(slowdown):
         figure, writer = live.LiveFigure(), RunWriter(folder)
         writer.start(run.settings)
         for step in run.steps.itertuples():
-            rows = run.rollouts[run.rollouts.step == step.step].drop(columns=["prompt", "reference"])
+            rows = run.rollouts[run.rollouts.step == step.step].drop(columns=["prompt", "reference", "kind"])
             tasks = [run.tasks[task_id] for task_id in rows.task_id]
             writer.add_step(step.step, tasks, rows.to_dict("records"), entropy=step.entropy)
             trained, spent = trained + slowdown * step.seconds, figure.seconds

@@ -2,6 +2,7 @@
 
 Three seeds with a verifier that knows one notation, and three with one that knows them all. The two differ in
 nothing else. A run that is already in data/runs/notations is kept: delete it to record it again.
+The samples depend on the hardware and on the kit's version, so check the notebook's prose afterwards.
 """
 
 import argparse

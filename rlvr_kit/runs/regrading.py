@@ -6,7 +6,7 @@ import pandas as pd
 from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references, grade
 from rlvr_kit.runs.opening import RunLike, as_run
 from rlvr_kit.runs.run import Run
-from rlvr_kit.runs.statistics import step_figures, wilson_interval
+from rlvr_kit.runs.statistics import evaluation_figures, step_figures
 from rlvr_kit.verifiers.base import VerifierLike
 
 CASE = ["task_id", "completion", "truncated"]
@@ -32,9 +32,15 @@ class RegradedRun(Run):
         self.original = original
         self.settings = original.settings | {"regraded_with": repr(verifier)}
         self.rollouts = after.assign(advantage=float("nan"))
-        self.steps = _updated(original.steps, step_figures(after), ["step"])
+        self.steps = original.steps.copy()
+        figures = step_figures(after).set_index("step").reindex(self.steps.step)
+        self.steps[figures.columns] = figures.set_axis(self.steps.index)
         self.eval_rollouts = _with_new_verdicts(original, original.eval_rollouts, verifier)
-        self.evals = _updated(original.evals, _eval_figures(self.eval_rollouts), ["step", "decoding"])
+        evals = [
+            {"step": step, "decoding": decoding} | evaluation_figures(part)
+            for (step, decoding), part in self.eval_rollouts.groupby(["step", "decoding"], sort=False)
+        ]
+        self.evals = pd.DataFrame(evals, columns=original.evals.columns)
         both = after.assign(old_score=before.score, old_reason=before.reason)
         columns = ["step", "prompt", "completion", "reference", "answer", "old_score", "score"]
         self.flips: pd.DataFrame = both.loc[both.score != both.old_score, [*columns, "old_reason", "reason"]]
@@ -78,16 +84,3 @@ def _verifiers_part(rollouts: pd.DataFrame) -> tuple[str, float]:
         if weight and np.allclose(part, weight * score):
             return column, weight
     return "reward", 1.0
-
-
-def _eval_figures(rollouts: pd.DataFrame) -> pd.DataFrame:
-    groups = rollouts.groupby(["step", "decoding"], as_index=False)
-    figures = groups.agg(correct=("correct", "sum"), total=("correct", "size"), score=("score", "mean"))
-    low, high = np.reshape(list(map(wilson_interval, figures.correct, figures.total)), (-1, 2)).T
-    return figures.assign(accuracy=figures.correct / figures.total, low=low, high=high)
-
-
-def _updated(old: pd.DataFrame, new: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    if old.empty:
-        return old
-    return old.drop(columns=new.columns.drop(keys), errors="ignore").merge(new, "left", keys)[old.columns]
