@@ -25,7 +25,7 @@ def misjudged(rows):
 
 
 def run_python(code):
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    return subprocess.run([sys.executable], input=code, capture_output=True, text=True, check=True).stdout
 
 
 CASES = read_rows(Path(__file__).parents[1] / "data" / "math_cases.jsonl")
@@ -57,6 +57,9 @@ def test_public_hostile_answers(shared_data, tmp_path):
         ("<answer>14 + 13 = 27</answer>", 83, "27", "mismatch", False),
         ("<answer>7 + 40</answer>", 47, "7 + 40", "unevaluated", False),
         ("7 + 40", 47, "7 + 40", "unevaluated", True),
+        ("<answer>2^3 + 39</answer>", 47, "2^3 + 39", "unevaluated", False),
+        ("<answer>2^3 + 40</answer>", 47, "2^3 + 40", "unevaluated", False),
+        ("<answer>2x = 10</answer>", "x = 5", "2x = 10", "mismatch", False),
         ("<answer></answer>", 47, None, "no_answer", False),
         ("What is 7 + 40? " + verifier.instruction, 47, None, "no_answer", True),
         ("", 47, None, "no_answer", True),
@@ -180,6 +183,11 @@ def test_repr_and_pickle_keep_the_options():
 )
 def test_costly_answers_are_refused(answer):
     assert verifier(rf"\boxed{{{answer}}}", r"\sqrt{2}").reason == "too_complex"
+
+
+def test_a_product_of_matrices_is_not_multiplied_out():
+    matrix = r"\begin{pmatrix}1&2\\3&4\end{pmatrix}"
+    assert not verifier(matrix * 40, matrix).correct
 
 
 def test_an_answer_is_never_executed(tmp_path):

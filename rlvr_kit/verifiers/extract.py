@@ -22,8 +22,9 @@ CORRECTION = re.compile(
     re.I,
 )
 _DENIED_BEFORE = re.compile(
-    r"(?:(?:not|n't|\b(?:never|no longer|nor|neither|except|other than|anything but|wrong answer(?: is)?)"
-    r"|\\neq?|≠|(?<![^ a-z])!=)(?: (?:be|equals?|to|exactly|just|simply|really|quite|[a-z] ?=))*"
+    r"(?:(?:not|n't|\b(?:never|no longer|nor|neither|except|other than|anything but|wrong answer(?: is)?"
+    r"|ruled? out|differ(?:s|ent) from)|\\neq?|≠|(?<![^ a-z])!=)"
+    r"(?: (?:be|equals?|to|exactly|just|simply|really|quite|[a-z] ?=))*"
     r"|(?:not|n't) (?:think|believe|true|the case)\b[a-z' ]*)(?:[\s$*:}]|\\[(\[])*$",
     re.I,
 )
@@ -31,23 +32,25 @@ _DENIED_AFTER = re.compile(
     r"(?:[\s$*,]|\\[)\]])*(?:(?:which )?(?:is|was|would be)(?: wrong| incorrect| false|(?: not|n't)"
     r"(?:[.!]|$| the (?:\w+ )?(?:answer|result|solution)| correct| right| it\b))"
     r"|(?:cannot|can't) be (?:the answer|correct|right)|[가-힣]{0,3} ?(?:정?답이 ?)?아[니닙님닌녜](?!면)"
-    r"|[은는이가] (?:오답|틀렸|틀린 답|될 수 없))",
+    r"|does(?: not|n't) work[.!]?$|[은는이가] (?:오답|틀렸|틀린 답|될 수 없))",
     re.I,
 )
 _ALTERNATIVE = re.compile(
-    r"^[$, ]*if |\b(?:option|guess|candidate|possibility) (?:two|three|\d)\b"
+    r"^[$,; ]*if |\bfailing that\b|\b(?:option|guess|candidate|possibility) (?:two|three|\d)\b"
     r"|\b(?:another|other|second|backup|alternat\w+) (?:\w+ )?(?:option|guess|candidate|possibility|answer)",
     re.I,
 )
+_ANNOUNCES = re.compile(r"(?:the )?(?:final )?answer(?: is)?[:\s$]*", re.I)
 _THINK = re.compile(r"<(/?)think(?:ing)?>", re.I)
 # "<answer></answer> tags" quotes the instruction; it is not an answer.
 _MARK = r"<answer>\s?(?:\.\.\.)?\s?</answer> tag|</?answer>|\\(?:boxed|fbox) ?\{"
 _OUTSIDE_BOX, _INSIDE_BOX = re.compile(_MARK, re.I), re.compile(_MARK + r"|\\[\\{}]|[{}]", re.I)
 _WORD = re.compile(r"(?<![\\A-Za-z])(?!and\b|also\b|versus\b)(?:[A-Za-z]{3,}|[Ss]o\b)|[가-힣]{2,}")
 _SIMPLE = r"-?\d+(?:[./]\d+)?|[A-H]"
+_RIVAL = rf"{_SIMPLE}|-?\\[dt]?frac\{{\d+\}}\{{\d+\}}"
 _OR = r"[\s$,(]{1,4}(?:or|또는) (?:maybe |perhaps |possibly )?[$]?"
-_RIVAL_BEFORE = re.compile(rf"(?:^|[a-z:] |>|\n)[$]?({_SIMPLE}){_OR}$")
-_RIVAL_AFTER = re.compile(rf"{_OR}({_SIMPLE})[$]?(?:[.,]?(?:$|\n)|[.,] |[)<]| or )")
+_RIVAL_BEFORE = re.compile(rf"(?:^|[a-z:] |>|\n)[$]?({_RIVAL}){_OR}$")
+_RIVAL_AFTER = re.compile(rf"{_OR}({_RIVAL})[$]?(?:[.,]?(?:$|\n)|[.,] |[)<]| or )")
 _CLOSING_LINES = ("$$", "\\]", "```")
 
 
@@ -79,13 +82,14 @@ def extract(completion: str) -> Extraction:
     if not text[last.content].strip():
         return Extraction(())
     first = len(marks) - 1
-    while first and side_by_side(text[marks[first - 1].end : marks[first].start]):
+    while first and _offers_both(text, marks[first - 1], marks[first]):
         first -= 1
     start = marks[first].start
     before, after = text[max(0, start - NEARBY) : start], text[last.end : last.end + NEARBY]
     answers = [text[mark.content].strip() for mark in marks[first:]]
-    if re.fullmatch(_SIMPLE, answers[-1]):  # An exact form may be followed by its rounded value.
-        answers += [rival[1] for rival in (_RIVAL_BEFORE.search(before), _RIVAL_AFTER.match(after)) if rival]
+    rivals = [rival[1] for rival in (_RIVAL_BEFORE.search(before), _RIVAL_AFTER.match(after)) if rival]
+    # An exact form may be followed by its rounded value.
+    answers += [rival for rival in rivals if "." not in rival or re.fullmatch(_SIMPLE, answers[-1])]
     return Extraction(tuple(dict.fromkeys(filter(None, answers))), negated=is_denied(before, after))
 
 
@@ -120,6 +124,13 @@ def side_by_side(gap: str) -> bool:
     if len(gap) > NEARBY or CORRECTION.search(gap):
         return False
     return not _WORD.search(gap) or bool(HEDGE.search(gap) or _ALTERNATIVE.search(gap))
+
+
+def _offers_both(text: str, first: _Mark, second: _Mark) -> bool:
+    gap = text[first.end : second.start]
+    again = _ANNOUNCES.fullmatch(gap.lstrip("$. \n"))  # "The answer is 4. The answer is 5."
+    lead = text[max(0, first.start - NEARBY) : first.start]
+    return side_by_side(gap) or bool(again and lead.endswith(again[0]))
 
 
 def _find_marks(text: str) -> tuple[list[_Mark], bool]:

@@ -1,5 +1,6 @@
 """Decides whether a normalised answer equals a normalised reference, trying the cheapest test first."""
 
+import math
 from collections.abc import Sequence
 from decimal import Context, Decimal
 from fractions import Fraction
@@ -14,6 +15,8 @@ ROUNDED_DIGITS = 6
 """The fewest significant digits at which a decimal may stand for an irrational or repeating value."""
 
 _NOT_SCALAR = (*COLLECTIONS, "relation", "words")
+_ARITHMETIC = ("number", "negative", "sum", "product", "quotient", "power", "factorial", "binomial")
+_HALF = Node("quotient", (number("1"), number("2")))
 _INFINITY = Node("infinity")
 _MINUS_INFINITY = Node("negative", (_INFINITY,))
 _FLIP = str.maketrans("<>≤≥", "><≥≤")
@@ -59,6 +62,16 @@ def _is_plain(node: Node) -> bool:
     )
 
 
+def _is_arithmetic(node: Node) -> bool:
+    """A rational number, however written: 2^3, 4! or sqrt(16), but not sqrt(2), which has no plainer form."""
+    if node.kind == "power" and node.parts[1] == _HALF:
+        digits = node.parts[0].text
+        return digits.isdecimal() and len(digits) < 100 and math.isqrt(int(digits)) ** 2 == int(digits)
+    if node.kind == "power" and any(n.kind == "quotient" or "." in n.text for n in node.parts[1].walk()):
+        return False
+    return node.kind in _ARITHMETIC and all(map(_is_arithmetic, node.parts))
+
+
 def _refuse_non_answers(given: Node) -> None:
     for item in given.parts if given.kind == "list" else [given]:
         if item.kind == "relation" and item.text.endswith("≠"):
@@ -71,7 +84,7 @@ def _is_undone(node: Node) -> bool:
     if node.kind == "relation":
         return False
     return any(
-        part.kind in ("sum", "product") and sum(map(_is_plain, part.parts)) > 1 for part in node.walk()
+        part.kind in ("sum", "product") and sum(map(_is_arithmetic, part.parts)) > 1 for part in node.walk()
     )
 
 
@@ -81,9 +94,12 @@ def _is_label(node: Node) -> bool:
 
 
 def _label(node: Node) -> Node | None:
-    if node.kind != "relation":
-        return None
-    return next(filter(_is_label, node.parts), None)
+    return next(filter(_is_label, node.parts), None) if node.kind == "relation" else None
+
+
+def _is_solved(relation: Node) -> bool:
+    """`x = 5` and `x > 5` are results. A rearrangement such as `2x = 10` is only the question again."""
+    return [side.kind for side in relation.parts if variables(side)] == ["name"]
 
 
 def _result(node: Node) -> Node:
@@ -141,12 +157,7 @@ def _intervals(node: Node) -> list[Node] | None:
     if node.kind in ("union", "list"):
         pieces = [_intervals(_result(part)) or [part] for part in node.parts]
         found = [interval for piece in pieces for interval in piece]
-        if (
-            node.kind == "list"
-            and not node.text
-            and len(found) == 2
-            and found[0].kind == found[1].kind == "tuple"
-        ):
+        if node.kind == "list" and not node.text and [piece.kind for piece in found] == ["tuple", "tuple"]:
             below, above = sorted(found, key=lambda interval: interval.parts[0] != _MINUS_INFINITY)
             if below.parts[0] == _MINUS_INFINITY and above.parts[1] == _INFINITY:  # x > 1 and x < 5
                 return [Node("tuple", (above.parts[0], below.parts[1]), above.text[0] + below.text[1])]
@@ -201,21 +212,16 @@ class _Comparison:
             return True
         self.calculator.spend(2)
         if given.kind == wanted.kind == "relation":
-            if (
-                self._same_relation(given, wanted)
-                or self._solves(given, wanted)
-                or self._solves(wanted, given)
-            ):
+            if not _is_solved(wanted) and self._rearranges(given, wanted):
                 return True
             if _label(given) and _label(wanted) and _label(given) != _label(wanted):
                 return False
         given, wanted = _result(given), _result(wanted)
         kinds = {given.kind, wanted.kind}
-        if "words" in kinds:
-            return given == wanted
         if "matrix" in kinds:
             return self._same_matrix(given, wanted)
-        if kinds & {"union", "relation"} or ("tuple" in kinds and self._lists_bounds(given, wanted)):
+        bounds = any(n.kind == "list" and _result(n.parts[0]).kind == "relation" for n in (given, wanted))
+        if kinds & {"union", "relation"} or ("tuple" in kinds and bounds):
             pieces = _intervals(given), _intervals(wanted)
             if pieces[0] and pieces[1] and pieces != ([given], [wanted]):
                 return self._same_items(pieces[0], pieces[1])
@@ -227,17 +233,10 @@ class _Comparison:
             if first and second and not (_label(given.parts[0]) and _label(wanted.parts[0])):
                 return self._same_order(first, second)
         if kinds & {"list", "set"}:
-            given_items, wanted_items = (
-                n.parts if n.kind in ("list", "set") else [n] for n in (given, wanted)
-            )
-            return self._same_items(given_items, wanted_items)
+            return self._same_items(*(n.parts if n.kind in ("list", "set") else [n] for n in (given, wanted)))
         if kinds == {"ratio"}:
             return self._same_order(given.parts, wanted.parts)
         return not kinds & set(_NOT_SCALAR) and self._same_value(given, wanted)
-
-    @staticmethod
-    def _lists_bounds(*nodes: Node) -> bool:
-        return any(n.kind == "list" and _result(n.parts[0]).kind == "relation" for n in nodes)
 
     def _same_order(self, given: Sequence[Node], wanted: Sequence[Node]) -> bool:
         return len(given) == len(wanted) and all(map(self.same, given, wanted))
@@ -264,13 +263,16 @@ class _Comparison:
                 return False
         return len(first) == len(second) and all(map(self._same_order, first, second))
 
-    def _same_relation(self, given: Node, wanted: Node) -> bool:
-        """Whether one is the other rearranged: left minus right then differs by a constant factor."""
+    def _rearranges(self, given: Node, wanted: Node) -> bool:
         sides = given.parts + wanted.parts
         if len(sides) != 4 or any(side.kind in _NOT_SCALAR for side in sides):
             return self._same_order(given.parts, wanted.parts) and given.text == wanted.text
         if not variables(wanted) or not variables(given):
             return False
+        return self._is_multiple(given, wanted) or self._solves(given, wanted) or self._solves(wanted, given)
+
+    def _is_multiple(self, given: Node, wanted: Node) -> bool:
+        """Whether left minus right differs between two relations by a constant factor."""
         first, second = self.calculator.values(_gap(given)), self.calculator.values(_gap(wanted))
         pairs = [(a, b) for a, b in zip(first, second, strict=True) if None not in (a, b) and (a or b)]
         if len(pairs) < 2 or not all(a and b for a, b in pairs):
@@ -281,9 +283,8 @@ class _Comparison:
 
     def _solves(self, solved: Node, equation: Node) -> bool:
         """Whether `solved`, such as y = 1/x, is the one solution of an `equation` linear in its name."""
-        name, value = solved.parts[:2]
-        simple = not any(side.kind in _NOT_SCALAR for side in solved.parts + equation.parts)
-        if not (simple and solved.text == equation.text == "=" and name.kind == "name"):
+        name, value = solved.parts
+        if not (solved.text == equation.text == "=" and name.kind == "name"):
             return False
         if not variables(value) or variables(equation) != variables(solved):
             return False

@@ -1,6 +1,7 @@
 """Parses one formula in plain notation into a tree. Nothing is evaluated here."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from lark import Lark, LarkError, Transformer
@@ -105,6 +106,10 @@ class _Builder(Transformer[Any, Node]):
 
     def times(self, parts: list[Node]) -> Node:
         left, right = parts
+        # Only a small factor is copied into each cell, or a product of matrices would grow exponentially.
+        if right.kind == "matrix" and not any(islice(left.walk(), 8, None)):
+            rows = (tuple(Node("product", (left, cell)) for cell in row.parts) for row in right.parts)
+            return Node("matrix", tuple(Node("list", row) for row in rows))
         return Node("product", (*left.parts, right) if left.kind == "product" else (left, right))
 
     def braces(self, parts: list[Node]) -> Node:

@@ -27,6 +27,7 @@ _BARE_NUMBER = re.compile(r"(?:A: |#### )?(-?)([1-9]\d{0,2}(?:,\d{3})++|\d++)(\.
 _CHOICE = re.compile(r"\(\s*([A-Ha-h])\s*\)|([A-H]|[IVX]{2,4})|\(([A-H])\)\s.*")
 _PLACEHOLDER = re.compile(r"^None$|(?i:\b(?:s?nan|null|n/a|todo|tbd|see|don't)\b)")
 _EXCLAMATION = re.compile(r"(\b(?:is|are|equals):? [-$]?[\d.,]+)!+$")
+_AND_A_FRACTION = re.compile(r"(?<=\d)\s+and\s+(?=\d+/\d|frac)")
 _NOT_AN_ANSWER = "It should be a number, a formula or a few words, with no sentence around it."
 _BASE = re.compile(r"(?<![\w.])(\d+)_(?:\{\s*(\d+)\s*\}|(\d+))")
 
@@ -65,6 +66,8 @@ def normalise(text: str, reference: Answer | None = None) -> Answer:
     text, base = _without_base(text)
     if not any(node.kind == "factorial" for node in reference.tree.walk()):
         text = _EXCLAMATION.sub(r"\1", text)
+    if not reference.has_items:
+        text = _AND_A_FRACTION.sub(" ", text)
     text = join_numbers(text, _separator(text, listed=True) if reference.has_items else ", ?")
     formulas = prose.offered(prose.find_formulas(text, reference.names - {"pi"}))
     answer = _parsed(formulas, base)

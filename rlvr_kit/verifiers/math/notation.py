@@ -7,20 +7,8 @@ from fractions import Fraction
 
 FUNCTIONS = ["sinh", "cosh", "tanh", "sin", "cos", "tan", "cot", "sec", "csc", "exp", "ln", "log"]
 FUNCTIONS += ["arcsin", "arccos", "arctan", "asin", "acos", "atan"]
-GREEK = [
-    "alpha",
-    "beta",
-    "gamma",
-    "delta",
-    "epsilon",
-    "theta",
-    "lambda",
-    "mu",
-    "rho",
-    "sigma",
-    "phi",
-    "omega",
-]
+GREEK = ["alpha", "beta", "gamma", "delta", "epsilon", "theta"]
+GREEK += ["lambda", "mu", "rho", "sigma", "phi", "omega"]
 NAMES = [*FUNCTIONS, *GREEK, "pi", "sqrt", "cbrt", "frac", "binom", "abs", "floor", "ceil", "matrix"]
 TEXT_SPACE = "\N{NO-BREAK SPACE}"
 """Stands where \\text began, so that a lone letter after it is a unit rather than a variable."""
@@ -78,19 +66,15 @@ _SYMBOLS = (
 _SYMBOL = re.compile(r"\\[A-Za-z]+|\\.|[^\0-\x7f]")
 _GLUED_COMMAND = re.compile(rf"(\\(?:{'|'.join(FUNCTIONS)}|pi|cdot|times))([a-z])")
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
-_SCALES |= {
-    "trillion": 10**12,
-    "quadrillion": 10**15,
-    "lakh": 10**5,
-    "crore": 10**7,
-    "milliard": 10**9,
-    "grand": 10**3,
-}
+_SCALES |= {"trillion": 10**12, "quadrillion": 10**15, "milliard": 10**9}
+_SCALES |= {"grand": 10**3, "lakh": 10**5, "crore": 10**7}
 _SCALES |= {"십": 10, "백": 100, "천": 10**3, "만": 10**4, "억": 10**8, "조": 10**12}
 _SCALE = rf"(?a:{'|'.join(_SCALES)})"
 _SCALE_END = "s?(?![큼각a-z])"
 _PARTS = {"halves": 2, "third": 3, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8, "tenth": 10}
 _PARTS |= {"hundredth": 100, "thousandth": 1000}
+_COUNTING = "zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
+_BOUNDS = {"at least": "≥", "at most": "≤", "greater than": ">", "less than": "<"}
 _START = r"(?<![\d.^_/])"
 _SHORT = r"\d{1,30}(?:\.\d{1,30})?"
 
@@ -102,6 +86,10 @@ def _ratio(value: Fraction) -> str:
 def _matrix(found: re.Match[str]) -> str:
     rows = [row.replace("&", " , ") for row in found[1].split("\\\\") if row.strip()]
     return f" matrix[{' ; '.join(rows)}]"
+
+
+def _plain_matrix(found: re.Match[str]) -> str:
+    return " matrix[" + re.sub(r"(?<=\d)[, ]+(?=[-\d])", " , ", found[1]) + "]"
 
 
 def _mixed_number(found: re.Match[str]) -> str:
@@ -135,14 +123,11 @@ def _symbol(found: re.Match[str]) -> str:
         return _SYMBOLS[glued[1]] + glued[2]
     if symbol in _SYMBOLS or symbol[0] in ("\\", TEXT_SPACE):
         return _SYMBOLS.get(symbol, symbol)
-    if unicodedata.decomposition(symbol).startswith("<fraction>"):
-        return " " + unicodedata.normalize("NFKC", symbol).replace("⁄", "/")
+    usual = unicodedata.normalize("NFKC", symbol)
+    if "⁄" in usual:  # ½
+        return " " + usual.replace("⁄", "/")
     is_decoration = unicodedata.category(symbol) in ("So", "Mn", "Cf") and symbol != "°"  # Emoji, mostly.
-    return (
-        " "
-        if is_decoration and not unicodedata.decomposition(symbol)
-        else unicodedata.normalize("NFKC", symbol)
-    )
+    return " " if is_decoration and not unicodedata.decomposition(symbol) else usual
 
 
 def _script(mark: str) -> Callable[[re.Match[str]], str]:
@@ -153,7 +138,8 @@ _Rewrite = tuple[str, str | Callable[[re.Match[str]], str]]
 # Order matters in these tables: LaTeX and markdown structure goes before single symbols are replaced.
 _MARKUP: list[_Rewrite] = [
     (r"<<[^<>]*>>|</?[a-z]{2,}>|</?[biup]>|`|\\(?:left|right)\.", ""),  # Calculator notes and HTML
-    (r"####", " answer: "),
+    (r"####|(?i:\banswer - (?=\d))", " answer: "),
+    (r"(?<!<)=+>", " so "),
     (r"^> (?=[A-Za-z*]{2})|\\(?:text)?color\{\w+\}", ""),
     (r"(?:^|(?<=\{))([^{}]*)\\over\b([^{}]*)", r"\\frac{\1}{\2}"),
     (r"(?:^|(?<=\{))([^{}]*)\\choose\b([^{}]*)", r"\\binom{\1}{\2}"),
@@ -195,8 +181,18 @@ _SPEECH: list[_Rewrite] = [
     (r"(?<=\b[a-z]) in (?=[(\[{])", "∈"),
     (r"\{\s*[a-z]\s*(?:∈\(-∞, ∞\)\s*)?[|:](?=[^|]*[<>≤≥≠])", "{"),  # {x | x > 3}
     (r"\b[fghpqFP](?:\^\{-1\}|')?\(\w{1,9}\)\s*=", " ="),  # f(x) =
+    (
+        rf"(?ai)(?:^\s*|(?<=answer is ))({_COUNTING})[\s.]*$",
+        lambda m: str(_COUNTING.split("|").index(m[1].lower())),
+    ),
+    (r"(?<=[\d%}]) \((?=\d+[./%])([\d./]+%?)\)\.?$", r" or \1"),  # 1/4 (25%)
+    (r"(\bis:? -?[\d.,]+) \([\d .]+[-+*/!][\d .+*/!-]*\)", r"\1"),  # "is 83 (37 + 46)"
+    (r"\blog(\d+)\(", r"log_{\1}("),
+    (rf"(?<=\b[a-z]) is ({'|'.join(_BOUNDS)})\b", lambda found: _BOUNDS[found[1]]),
+    (r"(?<!matrix)\[([-\d./]+[, ]+[-\d][-\d./, ]*;[-\d./,; ]+)\]", _plain_matrix),
+    (r"(?<=\d) \(base (\d+)\)|(?<=\d) base (\d+)", r"_\1\2"),
     (r"(?i)\bplus or minus\b", "±"),
-    (r"(?i)(?:\b(?:negative|minus)|마이너스)\s*(?=[\d.$]|frac|sqrt|∞)", "-"),
+    (r"(?i)(?:\b(?:negative|minus)|마이너스|영하)\s*(?=[\d.$]|frac|sqrt|∞)", "-"),
     (r"(?i)\b(?:the )?square root of\b", " sqrt "),
     (r"(?i)\b(?:the )?cube root of\b", " cbrt "),
     (r"(?i)\btwice (?=\d)", "2*"),

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 from string import ascii_lowercase
 
 from rlvr_kit.verifiers.extract import CORRECTION, HEDGE, NEARBY, is_denied
@@ -19,10 +20,14 @@ _SHORT_WORD = re.compile("a[mnst]|b[ey]|[dgnst]o|h[ei]|i[fnst]|m[ey]|o[fhknr]|u[
 _OPERATORS = frozenset("+-*/^_=<>≤≥≠≈±")
 _NAMED_ANSWER = re.compile(r"(?:\banswer(?: is| would be| will be)?|답[은:]?|^A:)[\s:=$]*$", re.I)
 COPULA = re.compile(r"\b(?:is|are|was|were|be|equals?(?: to)?|gets?|gives|makes|it's)\b|[:=]|[은는] ", re.I)
-_AMOUNTS_TO = r"\b(?:has|made|earn(?:s|ed)|costs?|needs|pays|spends)"
+_AMOUNTS_TO = r"\b(?:ha(?:s|ve|d)|ma[dk]e|(?:earn|need)(?:s|ed)?|(?:cost|pay|spend|take)s?|paid|spent|took)"
 _ASSERTS = re.compile(rf"(?:{COPULA.pattern}|{_AMOUNTS_TO})(?:[\s$]|about|approximately|exactly)*$", re.I)
-CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence)\b|따라서|그러므로", re.I)
+CONCLUSION = re.compile(
+    r"\b(?:so|therefore|thus|hence)\b|따라서|므로|니까 |^(?![가-힣]*[고며나] )[가-힣 ]*면 ", re.I
+)
+_PREMISE = re.compile(r"\b(?:if|since)(?: \w+){2,3}[ $]+$", re.I)
 _GIVES_REASON = re.compile(r"\b(?:because|since|when|where)\b|^\s*is the\b", re.I)
+_NEXT_STEP = re.compile(r"^[\s,;.$]*$|\b(?:and|then)\b", re.I)
 _QUALIFIES = re.compile(r"\b(?:for|in|of|after|per|from|on|at|with|over|by)\b[^.,;]*$", re.I)
 _QUESTION = re.compile(
     r"\?|(?<!we )(?<!to )(?<!I )\b(?:calculate|compute|find|determine|evaluate|simplify|solve|how m\w+|what)"
@@ -32,7 +37,7 @@ _QUESTION = re.compile(
 _BOUND_BEFORE = re.compile(r"(?:\bthan|(?:^|answer is )(?:at least|at most|up to|over|under))[\s$]*$", re.I)
 _BOUND_AFTER = re.compile(r"\s*(?:or (?:more|less|fewer)\b|[가-힣]{0,2} ?(?:이상|이하|미만|초과|보다))")
 _FALSE_CHAIN = re.compile(r"(?:^|= ?)(\d+) ?= ?(?!\1\b)\d+ ?(?:=|$)")
-_CUT_OFF = re.compile(r"\b(?:an|the|of|for|to|and|or|is|by|with|but)\s*$")
+_CUT_OFF = re.compile(r"\b(?:an|the|of|for|to|and|or|is|by|with|but|then|than|which)\s*$")
 
 
 @dataclass
@@ -51,9 +56,8 @@ class Formula:
         """2 if the text names it as the answer, 1 if it is stated as a result, 0 if it is only mentioned."""
         if _NAMED_ANSWER.search(self.before):
             return 2
-        return int(
-            bool("=" in self.tokens or _ASSERTS.search(self.before) or self.after.startswith(" is the"))
-        )
+        asserted = _ASSERTS.search(self.before) and not _PREMISE.search(self.before)
+        return int(bool("=" in self.tokens or asserted or self.after.startswith(" is the")))
 
 
 def without_questions(text: str) -> str:
@@ -118,6 +122,7 @@ def offered(formulas: list[Formula]) -> list[Formula]:
 def _without_working(formulas: list[Formula]) -> list[Formula]:
     formulas = _from_last(CORRECTION, formulas)
     formulas = formulas[:1] + [f for f in formulas[1:] if f.before.strip(" ,(") not in ("not", "and not")]
+    formulas = [f for f, later in pairwise(formulas) if not _feeds(f, later)] + formulas[-1:]
     if len(formulas) < 2:
         return formulas
     contenders = [f for f in formulas if f.weight == 2] or _from_last(CONCLUSION, formulas)
@@ -132,6 +137,14 @@ def _without_working(formulas: list[Formula]) -> list[Formula]:
         if not (aside and best.weight) or formula.weight == 2 or HEDGE.search(formula.before):
             chosen.append(formula)
     return chosen
+
+
+def _feeds(step: Formula, later: Formula) -> bool:
+    """Whether one calculation only leads to the next, as in "3 + 4 = 7, and 7 * 2 = 14"."""
+    calculations = all(f.tokens[0][0].isdigit() and "=" in f.tokens[2:] for f in (step, later))
+    if not calculations or not _NEXT_STEP.search(later.before):
+        return False
+    return step.tokens[-1] in later.tokens[: later.tokens.index("=")] and not HEDGE.search(later.before)
 
 
 def _from_last(cue: re.Pattern[str], formulas: list[Formula]) -> list[Formula]:

@@ -9,6 +9,7 @@ from rlvr_kit.verifiers.math.rejection import Rejected
 
 # A choice may carry its text, as in "(B) 12".
 _CHOICE = re.compile(r"[\s({]*(?:(?:option|choice)[\s(]+)?([a-h])\s*(?:[).}:]|$|번)", re.I)
+_REPLY = re.compile(r"(yes|no), (?:it|they|there|s?he) (?!.*\b(?:yes|no|or|wait)\b)[\w' ]+\.?", re.I)
 _LETTER = re.compile(r"\b[A-H]\b(?!:)|(?<=\()[a-h](?=\))", re.ASCII)
 
 
@@ -21,6 +22,8 @@ def phrase(text: str) -> Node:
 
 def offered_words(text: str, reference: Node) -> Node:
     """The words or the choice that `text` gives as its answer."""
+    if reference.text in ("yes", "no") and (reply := _REPLY.fullmatch(text)):
+        return phrase(reply[1])
     *lead, answer = COPULA.split(re.sub(r"(?:입니다|이에요|예요|이다)\W*$", "", text))
     moves_on = CORRECTION.search(text) or CONCLUSION.search(text)
     rivals = {phrase(part.split(".")[0]) for part in lead[1:] if "." in part} - {phrase(answer)}
