@@ -198,6 +198,7 @@ _SPEECH: list[_Rewrite] = [
     (r"(?i)\btwice (?=\d)", "2*"),
     (r"(?i)\bhalf of (?=\d)", "0.5*"),
     (r"(?<=\d)\s+(?:x|times|multiplied by)\s+(?=\d)|(?<=\d)x(?=10\^)", "*"),
+    (r"(?<=\d)/(?=(?:year|month|week|day|night|hour|minute|person)\b)", " per "),
     (r"(?<=\d)\s+plus\b", "+"),
     (r"(?<=\d)\s+(?:divided by|over|out of)\s+(?=\d)", "/"),
     (r"(?<=[\d})])\s+squared\b", "^2"),

@@ -10,6 +10,8 @@ from rlvr_kit.verifiers.math.notation import FUNCTIONS, NAMES, TEXT_SPACE
 from rlvr_kit.verifiers.math.rejection import Rejected
 from rlvr_kit.verifiers.math.units import UNIT, Units, canonical
 
+MENTIONED, STATED, CALCULATED, NAMED = range(4)
+
 _TOKEN = re.compile(
     r"(?P<number>(?:\d+(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d+)?)"
     r"|(?P<letters>[A-Za-z]+(?:'[a-z]+|(?<=[a-z]{3})[-/](?!sqrt|sin|cos|tan|log)[a-z]{3,})?)"
@@ -20,15 +22,17 @@ _SHORT_WORD = re.compile("a[mnst]|b[ey]|[dgnst]o|h[ei]|i[fnst]|m[ey]|o[fhknr]|u[
 _OPERATORS = frozenset("+-*/^_=<>≤≥≠≈±")
 _NAMED_ANSWER = re.compile(r"(?:\banswer(?: is| would be| will be)?|답[은:]?|^A:)[\s:=$]*$", re.I)
 COPULA = re.compile(r"\b(?:is|are|was|were|be|equals?(?: to)?|gets?|gives|makes|it's)\b|[:=]|[은는] ", re.I)
-_AMOUNTS_TO = r"\b(?:ha(?:s|ve|d)|ma[dk]e|(?:earn|need)(?:s|ed)?|(?:cost|pay|spend|take)s?|paid|spent|took)"
+_AMOUNTS_TO = r"\b(?:ha(?:s|ve|d)|made|(?:earn|need)(?:s|ed)?|(?:cost|pay|spend|take)s?|paid|spent|took)"
 _ASSERTS = re.compile(rf"(?:{COPULA.pattern}|{_AMOUNTS_TO})(?:[\s$]|about|approximately|exactly)*$", re.I)
 CONCLUSION = re.compile(
     r"\b(?:so|therefore|thus|hence)\b|따라서|므로|니까 |^(?![가-힣]*[고며나] )[가-힣 ]*면 ", re.I
 )
 _PREMISE = re.compile(r"\b(?:if|since)(?: \w+){2,3}[ $]+$", re.I)
 _GIVES_REASON = re.compile(r"\b(?:because|since|when|where)\b|^\s*is the\b", re.I)
+# In "5 cats + 2 dogs = 7", the words leave only "= 7".
+_CALCULATION = re.compile(r"(?:[\d.()]+[-+*/][-+*/=\d.()]*)?=-?[\d.]+")
 _NEXT_STEP = re.compile(r"^[\s,;.$]*$|\b(?:and|then)\b", re.I)
-_QUALIFIES = re.compile(r"\b(?:for|in|of|after|per|from|on|at|with|over|by)\b[^.,;]*$", re.I)
+_QUALIFIES = re.compile(r"\b(?:for|in|of|after|per|from|on|at|with|over|by|to [a-z]+)\b[^.,;]*$", re.I)
 _QUESTION = re.compile(
     r"\?|(?<!we )(?<!to )(?<!I )\b(?:calculate|compute|find|determine|evaluate|simplify|solve|how m\w+|what)"
     r"\b(?:[^.=:?]|\.\d){0,300}+(?:\.|$)",
@@ -53,11 +57,14 @@ class Formula:
 
     @property
     def weight(self) -> int:
-        """2 if the text names it as the answer, 1 if it is stated as a result, 0 if it is only mentioned."""
+        """How firmly the text gives it as the answer."""
         if _NAMED_ANSWER.search(self.before):
-            return 2
+            return NAMED
+        is_check = _GIVES_REASON.search(self.before) or re.search(r"[.(]|(?i:check)", self.before)
+        if _CALCULATION.fullmatch("".join(self.tokens)) and not is_check:
+            return CALCULATED
         asserted = _ASSERTS.search(self.before) and not _PREMISE.search(self.before)
-        return int(bool("=" in self.tokens or asserted or self.after.startswith(" is the")))
+        return STATED if "=" in self.tokens or asserted or self.after.startswith(" is the") else MENTIONED
 
 
 def without_questions(text: str) -> str:
@@ -125,7 +132,7 @@ def _without_working(formulas: list[Formula]) -> list[Formula]:
     formulas = [f for f, later in pairwise(formulas) if not _feeds(f, later)] + formulas[-1:]
     if len(formulas) < 2:
         return formulas
-    contenders = [f for f in formulas if f.weight == 2] or _from_last(CONCLUSION, formulas)
+    contenders = [f for f in formulas if f.weight == NAMED] or _from_last(CONCLUSION, formulas)
     best = max(contenders, key=lambda formula: formula.weight)
     first = at = next(i for i, formula in enumerate(formulas) if formula is best)
     while first and (HEDGE.search(gap := formulas[first].before) or gap.strip() in (",", ";")):
@@ -133,8 +140,8 @@ def _without_working(formulas: list[Formula]) -> list[Formula]:
     chosen, explaining = formulas[first : at + 1], False
     for formula in formulas[at + 1 :]:
         explaining = explaining or bool(_GIVES_REASON.search(formula.before))
-        aside = explaining or (formula.weight == 0 and _QUALIFIES.search(formula.before))
-        if not (aside and best.weight) or formula.weight == 2 or HEDGE.search(formula.before):
+        aside = explaining or (formula.weight == MENTIONED and _QUALIFIES.search(formula.before))
+        if not (aside and best.weight) or formula.weight == NAMED or HEDGE.search(formula.before):
             chosen.append(formula)
     return chosen
 
