@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import json
 import sys
 from collections import Counter
@@ -30,6 +31,8 @@ DISAGREEMENTS_SHOWN = 20
 
 def main(arguments: list[str] | None = None) -> int:
     """Exits with 1 if `grade` disagrees with its file, 2 on an error, and 130 when interrupted."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # On Windows, redirected output is not UTF-8.
     parser = _parser()
     options, others = parser.parse_known_args(arguments)
     try:

@@ -96,6 +96,20 @@ def test_a_resumed_trainer_continues_its_record(tiny, tmp_path):
     assert rk.load_run(tmp_path / "run").rollouts.groupby("step").size().tolist() == [8] * 5
     with pytest.raises(rk.InputError, match="already holds a run"):
         train(3)
+    changed = own_trainer(tiny(seed=1), tmp_path, [rk.as_reward(has_a_seven), brevity], learning_rate=0.1)
+    with pytest.raises(rk.InputError, match="the model changed; the bonuses changed; learning_rate was"):
+        rk.attach(changed, tmp_path / "run", resume=True)
+
+
+def test_an_interrupted_trainer_lets_go_of_its_run(tiny, tmp_path):
+    def interrupt(**_):
+        raise KeyboardInterrupt
+
+    first, second = (own_trainer(tiny(), tmp_path, [rk.as_reward(has_a_seven), interrupt]) for _ in "12")
+    rk.attach(first, tmp_path / "run")
+    with pytest.raises(KeyboardInterrupt):
+        first.train()
+    assert rk.attach(second, tmp_path / "run", resume=True) == tmp_path / "run"
 
 
 def test_attach_checks_before_training(tiny, tmp_path):

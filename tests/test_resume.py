@@ -134,6 +134,32 @@ def test_a_finished_run_is_returned_or_extended(train, unbroken, tmp_path):
     assert_same_record(train(tmp_path, resume=True), unbroken)
 
 
+def test_an_interrupted_extension_keeps_the_longer_trained_model(train, tmp_path, monkeypatch):
+    weights = train(tmp_path, steps=3, checkpoint_every=None).model_path / "model.safetensors"
+    before = weights.read_bytes()
+    break_write(monkeypatch, "steps.jsonl", 3, KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, checkpoint_every=None, resume=True)
+    assert weights.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import re; PATTERN = re.compile('{}')\ndef verifier(c, r): return bool(PATTERN.search(c))",
+        "LIMIT = {}\ndef verifier(c, r): return any(len(word) > LIMIT for word in c.split())",
+        "class V:\n def __init__(s, n): s._n = n\n def __call__(s, c, r): return s._n\nverifier = V({})",
+        "class V:\n def limit(s): return {}\n def __call__(s, c, r): return s.limit()\nverifier = V()",
+    ],
+)
+def test_a_fingerprint_notices_an_edit(source):
+    def fingerprint_with(value):
+        exec(source.format(value), namespace := {"__name__": "user"})
+        return code_fingerprint(namespace["verifier"])
+
+    assert fingerprint_with(1) == fingerprint_with(1) != fingerprint_with(2)
+
+
 def test_checkpoints_also_come_by_the_clock(train, tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     train(tmp_path, steps=3, checkpoint_every=None)

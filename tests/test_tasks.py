@@ -60,6 +60,13 @@ def test_a_split_keeps_repeats_together_and_ignores_row_order(numbers, seed):
     assert {task.reference for task in split_tasks(rk.load_tasks(tasks))[1]} == held
 
 
+def test_own_tasks_beside_built_in_ones_get_a_held_out_part_too():
+    own = rk.load_tasks([{"question": f"Task {n}", "answer": n, "Kind": "mine"} for n in range(50)])
+    train, held_out = split_tasks(rk.load_tasks("arithmetic") + own)
+    assert [sum(task.kind == "mine" for task in part) for part in (train, held_out)] == [40, 10]
+    assert len(held_out) == 266
+
+
 def test_overlap_with_eval_tasks_is_an_error():
     with pytest.raises(rk.InputError, match="overlap the training tasks in 1 of 1"):
         split_tasks(rk.load_tasks(TASKS), [rk.Task("what is 3,  plus 4?", "another reference")])

@@ -145,6 +145,10 @@ def test_other_models_and_settings_give_a_whole_run(train, tiny, architecture, s
     assert not torch.equal(weights(run.model_path), weights(tiny(architecture)))
 
 
+def test_warm_up_has_its_effect(train):
+    assert train(warmup_steps=2, learning_rate=1e-3).steps.learning_rate.tolist() == [0, 5e-4, 1e-3]
+
+
 def test_a_base_model_gets_plain_text(train, tiny, capsys):
     run = train(model=tiny(template=None))
     assert f"Question: {run.rollouts.prompt[0]}" in capsys.readouterr().out
@@ -205,6 +209,7 @@ def test_each_kind_of_task_has_its_verifier_and_its_figures(train):
         ({"num_generations": 4}, "Use group_size"),
         ({"save_steps": 4}, "Use checkpoint_every"),
         ({"per_device_train_batch_size": 3}, "must divide the 8 completions"),
+        ({"log_completions": True}, "Use run.rollouts"),
         ({"loss_type": "nope"}, "loss_type"),
         ({"scale_rewards": "nope"}, "scale_rewards"),
     ],
@@ -238,8 +243,8 @@ def test_too_little_disk_space_is_found_first(train, tmp_path, monkeypatch):
 
 def test_an_access_token_is_not_recorded(train):
     options = {"token": "secret-value"}
-    run = train(model_init_kwargs=options, steps=1)
-    assert "secret-value" not in (run.path / "run.json").read_text(encoding="utf-8")
+    run = train(model_init_kwargs=options, steps=1, checkpoint_every=1)
+    assert not [path for path in run.path.rglob("*.*") if b"secret-value" in path.read_bytes()]
     assert options == {"token": "secret-value"}
 
 

@@ -3,8 +3,11 @@
 import dis
 import inspect
 import json
+import re
 from contextlib import suppress
 from functools import partial
+from numbers import Number
+from types import CodeType
 from typing import Any
 
 from rlvr_kit.errors import InputError
@@ -57,8 +60,11 @@ def check_same_run(header: dict[str, Any], settings: dict[str, Any], fingerprint
         for name in sorted({*old, *new} - FREE_TO_CHANGE - {"grpo"})
         if old.get(name) != new.get(name)
     ]
-    # A decaying learning rate is laid out over the number of steps.
-    if old.get("steps") != new.get("steps") and new.get("lr_scheduler_type", "constant") != "constant":
+    # A decay, or a warm-up given as a share, is laid out over the number of steps.
+    laid_out = (
+        "constant" not in new.get("lr_scheduler_type", "constant") or 0 < new.get("warmup_steps", 0) < 1
+    )
+    if laid_out and old.get("steps") != new.get("steps"):
         changes.append(
             f"steps was {old.get('steps')} and is now {new['steps']}, which shifts the learning rate"
         )
@@ -67,47 +73,71 @@ def check_same_run(header: dict[str, Any], settings: dict[str, Any], fingerprint
 
 
 def code_fingerprint(verifier: Any) -> str:
-    """Covers a verifier's source, its options, and the constants and helper functions that it uses."""
-    return fingerprint(_describe(verifier, set()))
+    """Covers a verifier's source, its options, and the constants and helper functions that it uses.
+
+    What the code assigns to or can mutate, such as a counter or a cache, is its state and not its identity.
+    """
+    return fingerprint(_describe(verifier, frozenset()))
 
 
-def _describe(thing: Any, seen: set[Any]) -> Any:
-    if isinstance(thing, FunctionVerifier):
-        return _describe(thing.function, seen)
+def _describe(thing: Any, seen: frozenset[int]) -> Any:
+    if id(thing) in seen:
+        return None
+    seen |= {id(thing)}
     if isinstance(thing, dict):
         return {str(key): _describe(value, seen) for key, value in thing.items()}
     if isinstance(thing, tuple):
         return [_describe(item, seen) for item in thing]
+    if isinstance(thing, FunctionVerifier):
+        return _describe(thing.function, seen)
     if isinstance(thing, partial):
         return _describe((thing.func, thing.args, thing.keywords), seen)
     if inspect.ismethod(thing):
-        return _describe((thing.__func__, thing.__self__), seen)
+        return [_describe(thing.__func__, seen), _describe_object(thing.__self__, seen)]
     if inspect.isfunction(thing):
-        return None if thing in seen else _describe_function(thing, seen | {thing})
-    if isinstance(thing, Verifier):
-        return [repr(thing), _describe(type(thing).__call__, seen)]
-    if callable(thing):
-        return _describe(type(thing).__call__, seen) if inspect.isfunction(type(thing).__call__) else None
-    return thing if isinstance(thing, str | int | float | None) else None
+        return _describe_function(thing, seen)
+    if inspect.iscode(thing):
+        return [thing.co_code.hex(), thing.co_names, _describe(thing.co_consts, seen)]
+    if callable(thing) and not isinstance(thing, type):
+        return _describe_object(thing, seen)
+    if isinstance(thing, re.Pattern):
+        return [thing.pattern, thing.flags]
+    return thing if isinstance(thing, str | Number | None) else None
 
 
-def _describe_function(function: Any, seen: set[Any]) -> list[Any]:
-    code = function.__code__
-    source = repr([code.co_code, code.co_names, _describe(code.co_consts, seen)])
+def _describe_object(thing: Any, seen: frozenset[int]) -> list[Any]:
+    members = inspect.getmembers(type(thing), inspect.isfunction)
+    methods = {name: method for name, method in members if method.__module__ == type(thing).__module__}
+    state = _names(
+        ("STORE_ATTR",), *(m.__code__ for name, m in methods.items() if not name.endswith("init__"))
+    )
+    options = {name: value for name, value in getattr(thing, "__dict__", {}).items() if name not in state}
+    return [repr(thing) if isinstance(thing, Verifier) else None, _describe((methods, _fixed(options)), seen)]
+
+
+def _describe_function(function: Any, seen: frozenset[int]) -> list[Any]:
+    source = code = function.__code__
     # Source outlives a Python upgrade. But a lambda's is its whole line, and code typed at a prompt has none.
     if code.co_name != "<lambda>":
         with suppress(OSError):
             source = inspect.getsource(function)
-    used = inspect.getclosurevars(function)
-    # What the function assigns to or can mutate, such as a counter, is its state and not its identity.
-    assigned = {
-        op.argval for op in dis.get_instructions(function) if op.opname in ("STORE_GLOBAL", "STORE_DEREF")
-    }
+    used = {name: function.__globals__.get(name) for name in _names(("LOAD_GLOBAL",), code)}
+    used |= inspect.getclosurevars(function).nonlocals
+    state = _names(("STORE_GLOBAL", "STORE_DEREF"), code)
     constants = {
         name: value
-        for name, value in {**used.globals, **used.nonlocals}.items()
-        if name not in assigned
-        and not isinstance(value, dict)
-        and (not inspect.isfunction(value) or value.__module__ == function.__module__)
+        for name, value in _fixed(used).items()
+        if name not in state and (not inspect.isfunction(value) or value.__module__ == function.__module__)
     }
-    return [source, _describe((constants, function.__defaults__, function.__kwdefaults__), seen)]
+    return _describe((source, constants, function.__defaults__, function.__kwdefaults__), seen)
+
+
+def _fixed(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if not isinstance(value, dict)}
+
+
+def _names(operations: tuple[str, ...], *codes: CodeType) -> set[str]:
+    """The names that these operations act on, in nested functions and comprehensions too."""
+    found = {op.argval for code in codes for op in dis.get_instructions(code) if op.opname in operations}
+    nested = [constant for code in codes for constant in code.co_consts if inspect.iscode(constant)]
+    return found | _names(operations, *nested) if nested else found

@@ -20,6 +20,15 @@ GENERATORS: dict[str, Draw] = {
     "tool_calls": tool_calls.draw,
     "constraints": constraints.draw,
 }
+ANSWER_TOKENS = {
+    "arithmetic": 24,
+    "thousands": 28,
+    "coding": 48,
+    "format": 40,
+    "fields": 40,
+    "tool_calls": 24,
+    "constraints": 32,
+}
 DIFFICULTIES = range(1, 6)
 USUAL_SIZE = 1024
 HELD_OUT_SIZE = 256
@@ -54,7 +63,7 @@ def _draw_split(name: str, difficulty: int, rng: Random, size: int, *, held_out:
         key, prompt, reference = GENERATORS[name](rng, difficulty)
         number = int(fingerprint(key), 16)
         if (number % 5 == 0) == held_out and number not in tasks:
-            tasks[number], misses = Task(prompt, reference, kind=name), 0
+            tasks[number], misses = Task(prompt, reference, name, ANSWER_TOKENS.get(name)), 0
         else:
             misses += 1
     return list(tasks.values())

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlvr_kit.errors import InputError
 from rlvr_kit.tasks.code_rows import code_task
-from rlvr_kit.tasks.files import SUFFIXES, Row, read_rows, require_column
+from rlvr_kit.tasks.files import SUFFIXES, Row, find_column, read_rows, require_column
 from rlvr_kit.tasks.generators import GENERATORS, generate
 from rlvr_kit.tasks.task import Task, TaskSet
 
@@ -54,7 +54,9 @@ def reference_from(value: Any) -> Any:
 def task_from_row(row: Row) -> Task:
     if task := code_task(row):
         return task
-    return Task(require_column(row, PROMPT_COLUMNS), reference_from(require_column(row, REFERENCE_COLUMNS)))
+    kind = row[column] if (column := find_column(row, ["kind"])) else None
+    prompt, reference = require_column(row, PROMPT_COLUMNS), require_column(row, REFERENCE_COLUMNS)
+    return Task(prompt, reference_from(reference), kind.strip() if isinstance(kind, str) else "")
 
 
 def _load_named(source: str | Path) -> TaskSet:

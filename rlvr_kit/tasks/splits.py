@@ -18,16 +18,18 @@ def split_tasks(tasks: TaskSet, eval_tasks: list[Task] | None = None) -> tuple[l
                 f"such as {overlap[0].text[:80]!r}. Remove them from one side."
             )
         return list(tasks), list(eval_tasks)
-    if unseen := {key: task for task in tasks.held_out if (key := _prompt_key(task)) not in trained}:
-        return list(tasks), [unseen[key] for key in sorted(unseen)[:HELD_OUT_SIZE]]
-    if len(trained) < 2:
+    if len(trained) < 2 and not tasks.held_out:
         raise InputError(
             "There is only one distinct prompt, so none can be held out. "
             "Add tasks, pass eval_tasks, or pass eval_tasks=[] to train without evaluation."
         )
-    count = min(HELD_OUT_SIZE, max(1, round(HELD_OUT_SHARE * len(trained))))
-    by_key = dict(zip(keys, tasks, strict=True))
-    held_out = {key: by_key[key] for key in sorted(trained)[:count]}
+    unseen = {key: task for task in tasks.held_out if (key := _prompt_key(task)) not in trained}
+    # In `built_in + own`, only some kinds of task come with a split.
+    covered = {task.kind for task in unseen.values()}
+    unsplit = {key: task for key, task in zip(keys, tasks, strict=True) if task.kind not in covered}
+    count = min(HELD_OUT_SIZE, max(len(unsplit) > 1, round(HELD_OUT_SHARE * len(unsplit))))
+    held_out = {key: unseen[key] for key in sorted(unseen)[:HELD_OUT_SIZE]}
+    held_out |= {key: unsplit[key] for key in sorted(unsplit)[:count]}
     train = [task for key, task in zip(keys, tasks, strict=True) if key not in held_out]
     return train, list(held_out.values())
 

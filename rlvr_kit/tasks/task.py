@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +30,8 @@ class Task:
     reference: Any
     kind: str = ""
     """Picks the verifier in a run that has several. A built-in task has its generator's name."""
+    answer_tokens: int | None = field(default=None, compare=False, repr=False)
+    """A length limit that is enough for a small model, where that is known."""
 
     def __post_init__(self) -> None:
         is_chat = isinstance(self.prompt, list) and all(

@@ -4,15 +4,19 @@ Packing and sampling both use this. Every other layer stays the model's own, and
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 PLUGGABLE = "rlvr_kit"
+# cuDNN compiles and keeps a plan for every shape, and packed shapes seldom repeat.
+WITHOUT_CUDNN = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 # (layer, query, key, value, scale) -> output. Tensors are (batch, heads, tokens, head size).
 Attend = Callable[[nn.Module, Tensor, Tensor, Tensor, float | None], Tensor]
@@ -30,7 +34,8 @@ def _attention(
     if attend is None:
         return sdpa_attention_forward(layer, query, key, value, *args, **kwargs)
     # Under autocast, rotary embeddings leave query and key in float32.
-    output = attend(layer, query.to(value.dtype), key.to(value.dtype), value, kwargs.get("scaling"))
+    with sdpa_kernel(WITHOUT_CUDNN) if query.is_cuda else nullcontext():
+        output = attend(layer, query.to(value.dtype), key.to(value.dtype), value, kwargs.get("scaling"))
     return output.transpose(1, 2).contiguous(), None
 
 

@@ -15,11 +15,11 @@ from rlvr_kit.runs import files
 MARKER = "complete.json"
 
 
-def check_free_space(folder: Path, model: PreTrainedModel, save_model: bool, checkpoints: bool) -> None:
+def check_free_space(folder: Path, model: PreTrainedModel, save_model: bool) -> None:
     model_bytes = sum(weight.nbytes for weight in model.parameters())
     # The trained weights and Adam's two moments. The old checkpoint goes only once the new one is whole.
     checkpoint_bytes = 3 * sum(weight.nbytes for weight in model.parameters() if weight.requires_grad)
-    needed = save_model * model_bytes + checkpoints * 2 * checkpoint_bytes
+    needed = save_model * model_bytes + 2 * checkpoint_bytes
     needed -= sum(path.stat().st_size for path in folder.glob(f"{files.CHECKPOINTS}/*/*") if path.is_file())
     free = shutil.disk_usage(
         next(path for path in (folder, *folder.absolute().parents) if path.exists())

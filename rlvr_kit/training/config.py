@@ -14,6 +14,7 @@ from rlvr_kit.training.settings import Settings
 # GRPOConfig settings that the kit decides, and what to use in their place.
 REPLACED = {
     "out": ("output_dir",),
+    "run.rollouts": ("log_completions*", "log_multimodal", "log_unique_prompts", "num_completions_to_print"),
     "steps": ("max_steps", "num_train_epochs"),
     "group_size": ("num_generations",),
     "max_new_tokens": ("max_completion_length",),
@@ -105,7 +106,7 @@ def build_config(
     accumulation = accumulation or rows // size
     updates_per_step = rows // (size * accumulation) * settings.grpo.get("num_iterations", 1)
     defaults: dict[str, Any] = {
-        "lr_scheduler_type": "constant",
+        "lr_scheduler_type": "constant_with_warmup" if settings.grpo.get("warmup_steps") else "constant",
         "disable_dropout": True,
         "pad_to_multiple_of": None,
         "logging_nan_inf_filter": False,

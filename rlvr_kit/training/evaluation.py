@@ -10,7 +10,7 @@ from rlvr_kit.training.policy import ChatFormat
 from rlvr_kit.training.sampler import inference, sample
 from rlvr_kit.training.tuned import TunedGRPOTrainer
 
-MIN_BATCH = 64
+MIN_CPU_BATCH = 64
 
 
 def evaluate(
@@ -21,7 +21,10 @@ def evaluate(
     greedy: bool,
 ) -> list[dict[str, Any]]:
     chat = ChatFormat(trainer.processing_class, trainer.chat_template_kwargs)
-    prompt_ids, size = chat.encode(prompts), max(MIN_BATCH, trainer.args.generation_batch_size)
+    prompt_ids, size = (
+        chat.encode(prompts),
+        max(MIN_CPU_BATCH * trainer.args.use_cpu, trainer.args.generation_batch_size),
+    )
     completions: list[list[int]] = []
     with trainer.accelerator.autocast():
         for start in range(0, len(tasks), size):

@@ -6,6 +6,7 @@ With several processes, only the main one has a writer, and only it evaluates an
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 import torch
@@ -26,6 +27,8 @@ class Job:
     def __init__(self, prepared: Prepared) -> None:
         self.prepared, self.trainer, self.settings = prepared, prepared.trainer, prepared.settings
         self.writer: RunWriter | None = None
+        self.exported_steps = 0
+        """How far a model that is already in the folder may have been trained."""
 
     def run(self, out: str | Path | None, resume: bool, after_step: Callable[[Path], None]) -> Path:
         try:
@@ -45,10 +48,7 @@ class Job:
         """Return the folder, the step to go on from (None if the run is finished) and its checkpoint."""
         settings, steps = self.settings, self.settings["steps"]
         checkpoints.check_free_space(
-            Path(out or "runs").expanduser(),
-            self.trainer.model,
-            save_model=settings["save_model"],
-            checkpoints=bool(settings["checkpoint_every"]) or settings["device"] == "cuda",
+            Path(out or "runs").expanduser(), self.trainer.model, settings["save_model"]
         )
         self.writer = RunWriter(out)
         folder, done, checkpoint = self.writer.folder, 0, None
@@ -66,6 +66,7 @@ class Job:
             done, checkpoint = checkpoints.last_checkpoint(folder, recorded)
             files.write_header(folder, header | {"settings": settings})
             self.writer.rewind(done)
+            self.exported_steps = recorded if (folder / files.MODEL).exists() else 0
             progress.say(f"Resuming after step {done}, of {recorded} recorded.")
         else:
             self.writer.start(settings, self.prepared.fingerprints)
@@ -95,7 +96,12 @@ class Job:
         finally:
             trainer.model.zero_grad()
             # Also after an interrupt or an error, since the weights are those of a whole update.
-            if self.writer and self.settings["save_model"] and (trainer.finished_steps or done == steps):
+            reached = max(done, trainer.finished_steps)
+            if (
+                self.writer
+                and self.settings["save_model"]
+                and (reached == steps or reached > self.exported_steps)
+            ):
                 checkpoints.export_model(trainer.model, trainer.processing_class, self.writer.folder)
         if self.writer:
             files.write_header(self.writer.folder, files.read_header(self.writer.folder) | {"finished": True})
@@ -132,10 +138,14 @@ class Job:
             ) and "DefaultCPUAllocator" not in str(error):
                 raise
             size = self.settings["micro_batch"]
-            raise TrainingError(
-                f"Out of memory. Lower per_device_train_batch_size (now {size}) and resume. "
-                f"If that is not enough, lower max_new_tokens or prompts_per_step in a new run. {kept}"
-            ) from error
+            fix = (
+                f"Lower per_device_train_batch_size (now {size}) and resume, or max_new_tokens in a new run."
+            )
+            if any(
+                frame.f_code.co_name in ("sample", "generate") for frame, _ in walk_tb(error.__traceback__)
+            ):
+                fix = "Lower prompts_per_step or max_new_tokens, in a new run."
+            raise TrainingError(f"Out of memory. {fix} {kept}") from error
 
 
 def _short(folder: Path) -> Path:

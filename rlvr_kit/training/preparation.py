@@ -4,6 +4,7 @@ import os
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import torch
 from accelerate import PartialState
 from peft import LoraConfig
 from transformers import PreTrainedModel
@@ -108,7 +109,7 @@ def _load(tasks: TaskSet, settings: Settings) -> tuple[PreTrainedModel, ChatForm
     return (
         model,
         chat,
-        presets.pick_for_model(settings, model.num_parameters(), {t.kind for t in tasks}, thinks),
+        presets.pick_for_model(settings, model.num_parameters(), {t.answer_tokens for t in tasks}, thinks),
     )
 
 
@@ -126,6 +127,12 @@ def _configure(
         )
     sizes = processes, presets.tokens_that_fit(model, settings), len(longest_prompt)
     config = build_config(settings, *sizes, packed=True)
-    if why_not := obstacle(model.to(config.device), config, longest_prompt, longest):
+    try:
+        model.to(config.device)
+    except torch.OutOfMemoryError:
+        raise InputError(
+            "The model does not fit the GPU's free memory. Free it, or choose a smaller model."
+        ) from None
+    if why_not := obstacle(model, config, longest_prompt, longest):
         config = build_config(settings, *sizes, packed=False)
     return config, why_not

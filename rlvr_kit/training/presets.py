@@ -20,16 +20,6 @@ GPU_PRESET = {"steps": 100, "prompts_per_step": 8, "max_new_tokens": 384, "lora"
 LORA = {"r": 16, "lora_alpha": 32, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}
 
 SMALL_PARAMETERS = 400_000_000
-# What a small model needs to answer each kind of built-in task.
-SHORT_ANSWER_TOKENS = {
-    "arithmetic": 24,
-    "thousands": 28,
-    "coding": 48,
-    "format": 40,
-    "fields": 40,
-    "tool_calls": 24,
-    "constraints": 32,
-}
 THINKING_TOKENS = 2048
 # Fixed, not read from the machine, so that a seed gives the same run whatever else is open.
 CPU_ACTIVATION_BYTES = 4 << 30
@@ -67,13 +57,15 @@ def describe_device(settings: Settings) -> str:
     return f"CPU ({torch.get_num_threads()} threads{declined})"
 
 
-def pick_for_model(settings: Settings, parameters: int, kinds: Collection[str], thinks: bool) -> Settings:
+def pick_for_model(
+    settings: Settings, parameters: int, answer_tokens: Collection[int | None], thinks: bool
+) -> Settings:
     """A small model gets the CPU preset on every device, so that a whole class sees the same lesson."""
     small = parameters < SMALL_PARAMETERS
     if thinks:
         settings = fill(settings, max_new_tokens=THINKING_TOKENS)
-    elif small and all(kind in SHORT_ANSWER_TOKENS for kind in kinds):
-        settings = fill(settings, max_new_tokens=max(SHORT_ANSWER_TOKENS[kind] for kind in kinds))
+    elif small and all(answer_tokens):
+        settings = fill(settings, max_new_tokens=max(filter(None, answer_tokens)))
     settings = fill(settings, **(GPU_PRESET if settings.device == "cuda" and not small else CPU_PRESET))
     full_rate = 2e-5 if parameters < SMALL_PARAMETERS / 2 else 1e-5 if small else 3e-6
     return fill(settings, learning_rate=round(10 * full_rate, 9) if settings.lora else full_rate)

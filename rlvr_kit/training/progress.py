@@ -14,7 +14,8 @@ ESTIMATE_AFTER_STEPS = 3
 
 
 def say(text: str) -> None:
-    tqdm.write(printable(text), file=sys.stdout)
+    encoding = sys.stdout.encoding or "utf-8"  # On Windows, redirected output is not UTF-8.
+    tqdm.write(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=sys.stdout)
 
 
 @contextmanager

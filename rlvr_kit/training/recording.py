@@ -1,28 +1,24 @@
-"""Joins any GRPOTrainer to the kit: `as_reward` grades for it, and `attach` records its run."""
+"""Joins any GRPOTrainer to the kit: `as_reward` grades for it, and a Recorder writes its steps."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from statistics import fmean
 from time import perf_counter
 from typing import Any
 
 from accelerate.utils import gather_object
-from datasets import Dataset
 from transformers import TrainerCallback, TrainerControl, TrainerState
 from trl import GRPOConfig, GRPOTrainer
 
 from rlvr_kit.errors import InputError
-from rlvr_kit.runs import files
-from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references, grade
+from rlvr_kit.runs.grading import Verifiers, as_verifiers, grade
 from rlvr_kit.runs.health import HealthCheck
-from rlvr_kit.runs.identity import check_same_run, code_fingerprint, recordable
-from rlvr_kit.runs.writer import RunWriter, check_unused
+from rlvr_kit.runs.writer import RunWriter
 from rlvr_kit.tasks.files import Row, require_column
 from rlvr_kit.tasks.loading import REFERENCE_COLUMNS, reference_from
-from rlvr_kit.tasks.task import NO_PROMPT, Task, fingerprint
+from rlvr_kit.tasks.task import NO_PROMPT, Task
 from rlvr_kit.training.policy import ChatFormat
 
 LOGGED_FIGURES = ("loss", "grad_norm", "entropy", "kl", "learning_rate")
@@ -171,58 +167,6 @@ class Recorder(TrainerCallback):
             self.health.check(step, rows)
             if self.after_step:
                 self.after_step(step)
-
-
-class AttachedRecorder(Recorder):
-    """In a user's own script, TRL decides where a run starts and ends."""
-
-    resuming = used = False
-
-    def on_train_begin(self, args: GRPOConfig, state: TrainerState, *_: Any, **__: Any) -> None:
-        if self.used:
-            raise InputError("This trainer's run is over. Build a new trainer, and attach that.")
-        if self.writer and self.resuming:
-            self.writer.rewind(state.global_step // self.updates_per_step)
-        self.used = True
-
-    def on_train_end(self, *_: Any, **__: Any) -> None:
-        if self.writer:
-            self.writer.close()
-
-
-def attach(trainer: GRPOTrainer, out: str | Path | None = None, resume: bool = False) -> Path | None:
-    """Record a `GRPOTrainer` whose rewards include `as_reward(verifier)`. Call it before `trainer.train()`.
-
-    With `resume`, a run in `out` goes on from wherever the trainer does. Returns the run's folder, or None on
-    processes other than the main one.
-    """
-    reward, args, data = _verifier_reward(trainer), trainer.args, trainer.train_dataset
-    tasks = list(map(reward.task_from, data)) if isinstance(data, Dataset) else []
-    check_references(reward.verifier, tasks)
-    recorder = AttachedRecorder(trainer, None)
-    if trainer.is_world_process_zero():
-        settings = {
-            "model": trainer.model.config.name_or_path,
-            "verifier": repr(reward.verifier),
-            "seed": args.seed,
-            "prompts_per_step": args.generation_batch_size // args.num_generations,
-            "group_size": args.num_generations,
-            "max_new_tokens": args.max_completion_length,
-            "trl_config": args.to_dict(),
-        }
-        fingerprints = {
-            "tasks": fingerprint([t.id for t in tasks]),
-            "verifier": code_fingerprint(reward.verifier),
-        }
-        if out is not None and resume and (Path(out).expanduser() / files.HEADER).exists():
-            check_same_run(files.read_header(Path(out).expanduser()), recordable(settings), fingerprints)
-            recorder.writer, recorder.resuming = RunWriter(out), True
-        else:
-            check_unused(out)
-            recorder.writer = RunWriter(out)
-            recorder.writer.start(recordable(settings), fingerprints)
-    trainer.add_callback(recorder)
-    return recorder.writer.folder if recorder.writer else None
 
 
 def _verifier_reward(trainer: GRPOTrainer) -> VerifierReward:

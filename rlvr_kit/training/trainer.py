@@ -35,6 +35,7 @@ class ScheduledTrainer(TunedGRPOTrainer):
         placeholder = Dataset.from_dict({"prompt": [prompts[schedule[0][0].id]] * sum(map(len, schedule))})
         super().__init__(train_dataset=placeholder, **options)
         self.remove_callback(PrinterCallback)
+        self.args.model_init_kwargs = None  # Used by now. Checkpoints would store any access token in it.
         self.schedule, self.prompts, self.checkpoint_every = schedule, prompts, checkpoint_every
         self.updates_per_step = self.args.max_steps // len(schedule)
         self.saved_step, self.saved_at = 0, monotonic()
@@ -77,6 +78,10 @@ class ScheduledTrainer(TunedGRPOTrainer):
             if self.is_world_process_zero():
                 mark_complete(folder, step)
             self.saved_step, self.saved_at = step, monotonic()
+
+    def _load_scaler(self, checkpoint: str | None) -> None:
+        if self.args.fp16:  # A run begun on a T4 may resume in bf16, which has no scaler.
+            super()._load_scaler(checkpoint)
 
     def create_model_card(self, *_: Any, **__: Any) -> None:
         """Checkpoints are disposable, and need none."""
