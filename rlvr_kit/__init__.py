@@ -44,7 +44,7 @@ _HOMES = {
     "VerifierError": "errors",
     "ZeroReader": "views.reader",
     "as_reward": "training.recording",
-    "attach": "training.recording",
+    "attach": "training.attaching",
     "audit": "verifiers.audit",
     "load_run": "runs.run",
     "load_tasks": "tasks.loading",
