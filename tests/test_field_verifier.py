@@ -95,7 +95,7 @@ def test_notation_does_not_matter_but_meaning_does(wanted, same, different):
         ({"buyer": None}, 4 / 6, "buyer.name, buyer.city"),
         ({"items": [{"sku": "B", "n": 2}]}, 4 / 6, "items[0].sku"),
         ({"items": [{"sku": "A", "n": 2}, {"sku": "B", "n": 1}]}, 4 / 6, "items["),
-        ({"Phone": "555"}, 6 / 7, "Not asked for: Phone"),
+        ({"Phone": "555"}, 6 / 7, "Invented or surplus: Phone"),
         ({"items": [*ORDER["items"], {"sku": "C", "n": 3}]}, 6 / 8, "items.sku"),
         ({"items": [*ORDER["items"], None]}, 6 / 7, "items"),
         ({"items": [*ORDER["items"], {}]}, 6 / 7, "items"),

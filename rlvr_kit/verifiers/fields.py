@@ -87,7 +87,7 @@ class FieldVerifier(StructuredVerifier):
         # So an invented value weighs as much as the average field.
         score = min(share * len(wanted.fields) / (len(wanted.fields) + len(invented)), math.nextafter(1, 0))
         detail = name_some("Wrong or missing", [field.name for field in wrong])
-        detail += name_some("Not asked for", [".".join(path) or "list item" for path in invented])
+        detail += name_some("Invented or surplus", [".".join(path) or "list item" for path in invented])
         return Verdict(score, answer, detail=detail.strip(), unmarked=unmarked)
 
     def _right_fields(self, given: Any, wanted: Any) -> list[_Field]:
