@@ -13,6 +13,7 @@ from IPython.core.formatters import DisplayFormatter
 from made_up_runs import HOSTILE, SUMS, add_step, write_run
 
 import rlvr_kit as rk
+from rlvr_kit.cli import main
 from rlvr_kit.runs.labels import Labels
 from rlvr_kit.runs.review import Estimate, Review
 from rlvr_kit.runs.statistics import wilson_interval
@@ -363,3 +364,23 @@ def test_csv_cells_cannot_become_formulas_and_come_back_exactly(tmp_path):
         rows = list(csv.DictReader(file))
     assert not [cell for row in rows for cell in row.values() if re.match(r"\s*[=+\-@]|[\t\r]", cell)]
     assert [re.sub(r"^'(?=['\s]*[=+\-@]|'*[\t\r])", "", row["completion"]) for row in rows] == texts
+
+
+@pytest.mark.parametrize("name", ["cases.jsonl", "cases.csv"])
+def test_exported_labels_fail_the_strict_verifier_and_pass_the_fixed_one(run, tmp_path, name):
+    reader = rk.ZeroReader(run)
+    while case := reader.current:
+        reader.label("right" if case["completion"] in ("It is 1,200", "so 1/2") else "wrong")
+    reader.export(tmp_path / name)
+    assert main(["grade", str(tmp_path / name), "--verifier", "made_up_runs:exact"]) == 1
+    assert main(["grade", str(tmp_path / name)]) == 0
+
+
+def test_a_graded_file_opens_in_the_views_even_with_a_huge_completion(tmp_path):
+    rows = [{"completion": text, "reference": "7"} for text in ("", "word " * 499_999 + "words")]
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, rows)), "utf-8")
+    main(["grade", str(tmp_path / "in.jsonl"), "--out", str(tmp_path / "run")])
+    reader = rk.ZeroReader(tmp_path / "run")
+    reader.move(1)
+    assert "2,300,000 characters left out" in reader.card.value
+    assert rk.plot_run(rk.regrade(tmp_path / "run", rk.MathVerifier()))._repr_png_()
