@@ -2,6 +2,7 @@ import json
 import pickle
 import subprocess
 import sys
+import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from fractions import Fraction
@@ -121,6 +122,7 @@ def test_integers_of_any_size():
         *("", " \n", None, float("nan"), Decimal("NaN"), "NaN", "N/A", True, np.True_, [1], b"5"),
         *("The answer is 5", "She sells nine eggs every day", "5 cats 6 dogs", "5 or more", "I don't know"),
         *(r"\frac{1}{", "5 +", "1/0", "1.2.3", r"\unknown{3}", "???", "9^{9^9}"),
+        *("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#N/A"),
     ],
 )
 def test_an_unreadable_reference_is_an_error(reference):
@@ -129,6 +131,10 @@ def test_an_unreadable_reference_is_an_error(reference):
             verifier(completion, reference)
     with pytest.raises(rk.BadReferenceError):
         verifier.check_reference(reference)
+
+
+def test_decomposed_korean_reads_the_same():
+    assert verifier(unicodedata.normalize("NFD", "정답은 3만 원입니다."), 30000).correct
 
 
 def test_require_marker():

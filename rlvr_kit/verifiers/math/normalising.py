@@ -25,7 +25,9 @@ COLLECTIONS = ("list", "set", "tuple", "matrix", "union")
 # Most answers are a bare number, which needs no parser and may be of any length.
 _BARE_NUMBER = re.compile(r"(?:A: |#### )?(-?)([1-9]\d{0,2}(?:,\d{3})++|\d++)(\.\d++)?\.?", re.ASCII)
 _CHOICE = re.compile(r"\(\s*([A-Ha-h])\s*\)|([A-H]|[IVX]{2,4})|\(([A-H])\)\s.*")
-_PLACEHOLDER = re.compile(r"^None$|(?i:\b(?:s?nan|null|n/a|todo|tbd|see|don't)\b)")
+_PLACEHOLDER = re.compile(
+    r"^(?:None|(?:DIV/0|VALUE|REF|NUM)!|NAME\?)$|(?i:\b(?:s?nan|null|n/a|todo|tbd|see|don't)\b)"
+)
 _EXCLAMATION = re.compile(r"(\b(?:is|are|equals):? [-$]?[\d.,]+)!+$")
 _AND_A_FRACTION = re.compile(r"(?<=\d)\s+and\s+(?=\d+/\d|frac)")
 _NOT_AN_ANSWER = "It should be a number, a formula or a few words, with no sentence around it."

@@ -238,7 +238,7 @@ def plain(text: str) -> str:
     dollars = re.findall(r"\\?\$", text)
     if dollars.count("$") % 2 == 0:  # Dollar signs in pairs fence a formula.
         text = re.sub(r"(?<!\\)\$", "\t", text)
-    text = text.replace(TEXT_SPACE, " ").replace("\\$", "$")
+    text = unicodedata.normalize("NFC", text).replace(TEXT_SPACE, " ").replace("\\$", "$")
     for pattern, replacement in _WORDING:
         text = pattern.sub(replacement, text)
     return text.strip()
