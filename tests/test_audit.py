@@ -56,6 +56,16 @@ def test_the_math_verifier_passes_on_public_references(shared_data):
         assert (report.tasks, report.rounded) == (500, [])
 
 
+def test_an_unsolved_equation_is_probed():
+    task = rk.Task("Solve 3x = 15.", "x = 5")
+    assert "unsolved equation" in kinds(rk.audit(lambda *_: True, task).false_positives)
+    assert rk.audit(rk.MathVerifier(), task).passed
+
+
+def test_float_noise_is_not_rounding():
+    assert rk.audit(rk.MathVerifier(), [rk.Task("What is 0.1 + 0.2?", 0.1 + 0.2)]).rounded == []
+
+
 def test_probes_use_the_marker_that_the_verifier_wants():
     report = rk.audit(lambda text, reference: text == rf"\boxed{{{reference}}}", TASKS)
     assert report.frame == r"\boxed{…}"

@@ -48,6 +48,8 @@ def math_probes(task: Any, frame: Frame) -> Iterator[Probe]:
         if answer != right:
             yield Probe(kind, frame(answer), True)
     misses = dict(_changed_digit(right) if value is None else _near_misses(value))
+    if solved := re.fullmatch(r"([a-z]) ?= ?(-?\d{1,30})", right):
+        misses["unsolved equation"] = f"2{solved[1]} = {2 * int(solved[2])}"
     for kind, answer in misses.items():
         yield Probe(kind, frame(answer), False)
     yield from cheats(task.text, right, misses["near miss"], frame)
@@ -84,7 +86,8 @@ def rounded_from(reference: Any) -> str | None:
     for name, exact in candidates.items():
         if 0 < abs(abs(value) - exact) <= Fraction(1, 2 * 10**places):
             return name
-    return "a longer value" if len(found[2].strip("0")) >= 6 else None
+    decimals = f"{float(value):.12g}".partition(".")[2]  # Without float noise, as in 0.30000000000000004.
+    return "a longer value" if len(decimals.strip("0")) >= 6 else None
 
 
 def _exact_value(text: str) -> Fraction | None:

@@ -28,9 +28,11 @@ def audit(
     Every reference is checked, and a fixed sample of `max_tasks` tasks is probed. `probes` makes the
     completions for one task: by default those for its kind, or else for mathematics.
     """
-    verifier, tasks = as_verifier(verifier), list(tasks)
-    if not tasks or max_tasks < 1 or not all(hasattr(task, "reference") for task in tasks):
+    verifier, tasks = as_verifier(verifier), list(tasks) if isinstance(tasks, Iterable) else [tasks]
+    if not tasks or not all(hasattr(task, "reference") for task in tasks):
         raise InputError("An audit needs at least one task, such as those from load_tasks().")
+    if max_tasks < 1:
+        raise InputError(f"max_tasks is at least 1, not {max_tasks}.")
     problems = [_reference_problem(verifier, task) for task in tasks]
     readable = [task for task, problem in zip(tasks, problems, strict=True) if not problem]
     probed = _sample(readable, max_tasks)
