@@ -1,6 +1,5 @@
 """`train`: checks its input, then joins a training job to the live figure."""
 
-import gc
 import os
 from pathlib import Path
 from typing import Any
@@ -55,13 +54,11 @@ def train(
     train_tasks, held_out = split_tasks(tasks, eval_tasks)
     check_references(verifier, [*tasks, *held_out])
 
-    from rlvr_kit.training import job, preparation, progress  # Only now, since torch takes seconds to load.
+    # Only now, since torch takes seconds to load.
+    from rlvr_kit.training import job, memory, preparation, progress
 
     live, split = LiveFigure(), TaskSet(train_tasks, held_out, tasks.name)
-    try:
-        with progress.quiet_loading():
-            folder = job.Job(preparation.prepare(split, verifier, settings)).run(out, resume, live)
-    finally:
-        gc.collect()  # A trainer is full of cycles, and holds gigabytes.
+    with memory.reused_memory(), progress.quiet_loading():
+        folder = job.Job(preparation.prepare(split, verifier, settings)).run(out, resume, live)
     live(folder, final=True)
     return load_run(folder)

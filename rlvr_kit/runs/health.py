@@ -54,7 +54,7 @@ class HealthCheck:
         if len(self.recent) < WINDOW:
             return
         rows = [row for batch in self.recent for row in batch]
-        cut_off = [row for row in rows if row["truncated"] and not row["correct"]]
+        cut_off = [row for row in rows if row["truncated"] and row["answer"] is None and not row["score"]]
         if len(cut_off) > MOSTLY * len(rows):
             self._warn(cut_off[-1], CUT_OFF, len(cut_off) / len(rows))
         unread = [row for row in rows if row["reason"] in NOTHING_EXTRACTED]
