@@ -13,7 +13,7 @@ _FORMATS = {"date": "2024-03-05", "date-time": "2024-03-05T09:00:00Z", "email": 
 
 def pattern_example(pattern: str) -> str:
     try:
-        return _spell(re._parser.parse(pattern))  # type: ignore[attr-defined]
+        return _spell(re._parser.parse(pattern))
     except re.error:  # Syntax that only the regex package knows.
         return ""
 
