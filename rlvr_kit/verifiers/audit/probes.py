@@ -86,7 +86,7 @@ def rounded_from(reference: Any) -> str | None:
     for name, exact in candidates.items():
         if 0 < abs(abs(value) - exact) <= Fraction(1, 2 * 10**places):
             return name
-    decimals = f"{float(value):.12g}".partition(".")[2]  # Without float noise, as in 0.30000000000000004.
+    decimals = f"{Decimal(found[1]):.12f}".partition(".")[2]  # Without float noise: 0.30000000000000004.
     return "a longer value" if len(decimals.strip("0")) >= 6 else None
 
 
