@@ -46,6 +46,8 @@ def main(arguments: list[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # As after `| head`.
+        return 141
 
 
 def _parser() -> argparse.ArgumentParser:

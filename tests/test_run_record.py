@@ -39,8 +39,6 @@ def test_a_run_with_no_steps_opens(writer):
         run.rollouts,
         run.evals,
         run.eval_rollouts,
-        run.steps_by_kind,
-        run.evals_by_kind,
     ):
         assert table.empty
 

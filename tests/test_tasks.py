@@ -99,6 +99,11 @@ def test_files_as_people_save_them_give_the_same_tasks(tmp_path, name, text):
     assert rk.load_tasks(tmp_path / name) == TASKS
 
 
+def test_line_breaks_in_a_cell_stay_as_they_are(tmp_path):
+    (tmp_path / "tasks.csv").write_bytes(b'question,answer\r"a\r\nb\nc",1\r')
+    assert rk.load_tasks(tmp_path / "tasks.csv")[0].prompt == "a\r\nb\nc"
+
+
 def test_other_sources_give_the_same_tasks(tmp_path):
     (tmp_path / "train.jsonl.gz").write_bytes(gzip.compress(JSON_LINES.encode()))
     pd.DataFrame(ROWS).to_parquet(tmp_path / "tasks.parquet")
@@ -126,6 +131,7 @@ def test_other_sources_give_the_same_tasks(tmp_path):
         ),
         ("blank.csv", b"question,answer\n1+1,2\n,3\n", "Row 3 of .*blank"),
         ("commas.csv", b"question,answer\nHow many?,1,000\n", "row 2 has more cells"),
+        ("german.csv", b"question;answer\nHalf?;0,5\n", "row 2 .* looks like a decimal comma"),
         ("twice.csv", b"question,answer,answer\n1+1,2,3\n", "More than one column"),
         ("utf16.csv", "question,answer\n1+1,2".encode("utf-16"), "not UTF-8"),
         ("tasks.txt", b"1+1", "must end in"),

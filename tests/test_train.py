@@ -180,8 +180,12 @@ def test_each_kind_of_task_has_its_verifier_and_its_figures(train):
     tasks = [rk.Task(task.prompt, task.reference, "ab"[i % 2]) for i, task in enumerate(TASKS)]
     run = train(tasks, {"a": lambda c, r: True, "b": lambda c, r: False}, prompts_per_step=4)
     assert run.rollouts.groupby("kind").score.mean().to_dict() == {"a": 1, "b": 0}
-    assert run.steps_by_kind.groupby("kind").all_one.mean().to_dict() == {"a": 1, "b": 0}
-    assert run.evals_by_kind.groupby("kind").accuracy.mean().to_dict() == {"a": 1, "b": 0}
+    parts = run.by_kind()
+    assert {kind: part.steps.all_one.mean() for kind, part in parts.items()} == {"a": 1, "b": 0}
+    assert {kind: part.evals.accuracy.mean() for kind, part in parts.items()} == {"a": 1, "b": 0}
+    drawn = {column: set(line.get_ydata()) for line, column, _ in rk.plot_run(run).curves}
+    assert (drawn["kind_a"], drawn["kind_b"]) == ({1}, {0})
+    assert [text.get_text() for text in rk.plot_run(parts).legends[0].get_texts()] == ["a", "b"]
     with pytest.raises(rk.InputError, match="of kind 'b'"):
         train(tasks, {"a": has_a_seven})
 

@@ -9,8 +9,8 @@ from typing import Any
 from rlvr_kit.errors import InputError
 from rlvr_kit.runs.grading import check_references, grade
 from rlvr_kit.runs.writer import RunWriter
-from rlvr_kit.tasks.files import Row, find_column, read_rows, require_column
-from rlvr_kit.tasks.loading import PROMPT_COLUMNS, REFERENCE_COLUMNS, reference_from
+from rlvr_kit.tasks.files import REFERENCE_COLUMNS, Row, find_column, read_rows, require_column
+from rlvr_kit.tasks.loading import PROMPT_COLUMNS, reference_from
 from rlvr_kit.tasks.task import NO_PROMPT, Task
 from rlvr_kit.verifiers.base import Verifier
 

@@ -1,8 +1,9 @@
 """Opens a run folder, be it live, finished, crashed or recorded. Reading never changes it."""
 
+from copy import copy
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.json
 
 from rlvr_kit.errors import InputError
 from rlvr_kit.runs import files
-from rlvr_kit.runs.statistics import evaluation_figures, step_figures
+from rlvr_kit.runs.statistics import EVAL_COLUMNS, evaluation_table, step_figures
 from rlvr_kit.tasks.task import Task
 
 # Stated, or Arrow would read an answer such as 2024-01-05 as a date.
@@ -20,18 +21,6 @@ ROLLOUT_SCHEMA = pa.schema(
     | {"score": pa.float64(), "correct": pa.bool_(), "reason": pa.string(), "detail": pa.string()}
     | {"truncated": pa.bool_(), "length": pa.int64(), "reward": pa.float64(), "advantage": pa.float64()}
 )
-EVAL_COLUMNS = [
-    "step",
-    "decoding",
-    "correct",
-    "total",
-    "accuracy",
-    "low",
-    "high",
-    "score",
-    "length",
-    "truncated",
-]
 
 
 class Run:
@@ -75,19 +64,14 @@ class Run:
         ]
         return self._with_tasks(pd.DataFrame(rows) if rows else _no_rollouts().assign(decoding=""))
 
-    @property
-    def steps_by_kind(self) -> pd.DataFrame:
-        """The figures of `steps`, a row for each kind of task that the step had."""
-        parts = [step_figures(rows).assign(kind=kind) for kind, rows in self.rollouts.groupby("kind")]
-        return pd.concat(parts, ignore_index=True) if parts else self.steps.assign(kind="")
-
-    @property
-    def evals_by_kind(self) -> pd.DataFrame:
-        """The figures of `evals`, a row for each kind of task."""
-        keys = ["step", "decoding", "kind"]
-        parts = self.eval_rollouts.groupby(keys, sort=False)
-        rows = [dict(zip(keys, key, strict=True)) | evaluation_figures(part) for key, part in parts]
-        return pd.DataFrame(rows, columns=["kind", *EVAL_COLUMNS])
+    def by_kind(self) -> dict[str, Self]:
+        """The run as each kind of task saw it, less the trainer's own figures such as the loss."""
+        parts = {kind: copy(self) for kind in sorted({task.kind for task in self.tasks.values()})}
+        for kind, part in parts.items():
+            part.rollouts = self.rollouts[self.rollouts.kind == kind].reset_index(drop=True)
+            part.eval_rollouts = self.eval_rollouts[self.eval_rollouts.kind == kind].reset_index(drop=True)
+            part.steps, part.evals = step_figures(part.rollouts), evaluation_table(part.eval_rollouts)
+        return parts
 
     @property
     def model_path(self) -> Path | None:

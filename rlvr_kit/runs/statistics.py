@@ -6,6 +6,18 @@ from typing import Any
 import pandas as pd
 
 Z_95 = NormalDist().inv_cdf(0.975)
+EVAL_COLUMNS = [
+    "step",
+    "decoding",
+    "correct",
+    "total",
+    "accuracy",
+    "low",
+    "high",
+    "score",
+    "length",
+    "truncated",
+]
 
 
 def wilson_interval(successes: float, trials: int) -> tuple[float, float]:
@@ -24,6 +36,15 @@ def evaluation_figures(rollouts: pd.DataFrame) -> dict[str, Any]:
     low, high = wilson_interval(correct, total)
     means = {name: float(rollouts[name].mean()) for name in ("score", "length", "truncated")}
     return {"correct": correct, "total": total, "accuracy": correct / total, "low": low, "high": high} | means
+
+
+def evaluation_table(rollouts: pd.DataFrame) -> pd.DataFrame:
+    """A row for each step and way of decoding."""
+    parts = rollouts.groupby(["step", "decoding"], sort=False)
+    rows = [
+        {"step": step, "decoding": decoding} | evaluation_figures(part) for (step, decoding), part in parts
+    ]
+    return pd.DataFrame(rows, columns=EVAL_COLUMNS)
 
 
 def step_figures(rollouts: pd.DataFrame) -> pd.DataFrame:

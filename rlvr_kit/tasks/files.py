@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,9 @@ from rlvr_kit.errors import InputError
 Row = Mapping[str, Any]
 
 SUFFIXES = (".jsonl", ".jsonl.gz", ".json", ".csv", ".tsv", ".parquet")
+REFERENCE_COLUMNS = ("reference", "answer", "ground_truth", "solution")
+# Spreadsheets that use semicolons write a half as 0,5. In 1,200 the comma may group thousands.
+DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d[\d.]*,(?:\d{1,2}|\d{4,}))%?")
 MAX_ROWS_ABOVE_HEADER = 20
 MAX_CELL_CHARACTERS = 10_000_000
 
@@ -69,11 +73,11 @@ def _read(path: Path, name: str, header_names: Sequence[str]) -> dict[int, Any]:
         import pyarrow.parquet
 
         return dict(enumerate(pyarrow.parquet.read_table(path).to_pylist(), 1))
-    with (gzip.open if name.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig") as file:
+    with (gzip.open if name.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
         text = file.read()
     if name.endswith((".csv", ".tsv")):
         return _read_delimited(text, header_names)
-    if name.endswith(".json") and text.lstrip().startswith("["):
+    if text.lstrip().startswith("["):
         return dict(enumerate(json.loads(text), 1))
     return {
         number: _parse_line(line, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()
@@ -93,7 +97,8 @@ def _read_delimited(text: str, header_names: Sequence[str]) -> dict[int, Any]:
         (number, delimiter, cells)
         for delimiter in ",;\t|"
         for number, cells in enumerate(
-            islice(csv.reader(io.StringIO(text), delimiter=delimiter), MAX_ROWS_ABOVE_HEADER + 1), 1
+            islice(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), MAX_ROWS_ABOVE_HEADER + 1),
+            1,
         )
         if len(cells) > 1 and find_column(cells, header_names)
     )
@@ -105,13 +110,18 @@ def _read_delimited(text: str, header_names: Sequence[str]) -> dict[int, Any]:
     for name in filter(str.strip, header):
         find_column(header, [name.strip()])  # Refuses a name that is used twice.
     width = max(index for index, name in enumerate(header, 1) if name.strip())
-    rows = {}
-    table = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+    rows, reference = {}, find_column(header, REFERENCE_COLUMNS)
+    table = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
     for number, cells in islice(enumerate(table, 1), header_number, None):
         if not all(map(_is_blank, cells[width:])):
             raise InputError(
                 f"row {number} has more cells than the header. Quote values that hold {delimiter!r}."
             )
         if cells != header:
-            rows[number] = dict(zip(header, cells + [""] * len(header), strict=False))
+            row = rows[number] = dict(zip(header, cells + [""] * len(header), strict=False))
+            if delimiter == ";" and reference and DECIMAL_COMMA.fullmatch(row[reference].strip()):
+                raise InputError(
+                    f"row {number} has the reference {row[reference]}, which looks like a decimal comma. "
+                    "Write decimals with a point, and a list with a space after each comma."
+                )
     return rows

@@ -7,12 +7,12 @@ from typing import Any
 
 from rlvr_kit.errors import InputError
 from rlvr_kit.tasks.code_rows import code_task
-from rlvr_kit.tasks.files import SUFFIXES, Row, find_column, read_rows, require_column
+from rlvr_kit.tasks.files import REFERENCE_COLUMNS, SUFFIXES, Row, find_column, read_rows, require_column
 from rlvr_kit.tasks.generators import GENERATORS, generate
 from rlvr_kit.tasks.task import Task, TaskSet
 
 PROMPT_COLUMNS = ("prompt", "question", "problem")
-REFERENCE_COLUMNS = ("reference", "answer", "ground_truth", "solution")
+
 HUB_NAMES = {"gsm8k": ("openai/gsm8k", "main"), "openai/gsm8k": ("openai/gsm8k", "main")}
 
 
