@@ -6,7 +6,7 @@ import pandas as pd
 from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references, grade
 from rlvr_kit.runs.opening import RunLike, as_run
 from rlvr_kit.runs.run import Run
-from rlvr_kit.runs.statistics import evaluation_figures, step_figures
+from rlvr_kit.runs.statistics import evaluation_table, step_figures
 from rlvr_kit.verifiers.base import VerifierLike
 
 CASE = ["task_id", "completion", "truncated"]
@@ -36,11 +36,7 @@ class RegradedRun(Run):
         figures = step_figures(after).set_index("step").reindex(self.steps.step)
         self.steps[figures.columns] = figures.set_axis(self.steps.index)
         self.eval_rollouts = _with_new_verdicts(original, original.eval_rollouts, verifier)
-        evals = [
-            {"step": step, "decoding": decoding} | evaluation_figures(part)
-            for (step, decoding), part in self.eval_rollouts.groupby(["step", "decoding"], sort=False)
-        ]
-        self.evals = pd.DataFrame(evals, columns=original.evals.columns)
+        self.evals = evaluation_table(self.eval_rollouts)
         both = after.assign(old_score=before.score, old_reason=before.reason)
         columns = ["step", "prompt", "completion", "reference", "answer", "old_score", "score"]
         self.flips: pd.DataFrame = both.loc[both.score != both.old_score, [*columns, "old_reason", "reason"]]

@@ -58,6 +58,7 @@ PANELS = {
     "groups": ("Groups", ["all_zero", "mixed", "all_one", "no_gradient"]),
     "length": ("Answer length", ["length", "truncated"]),
     "reasons": ("Why answers scored 0", []),
+    "kinds": ("Accuracy by kind of task", []),
     "entropy": ("Entropy", ["entropy"]),
     "held_out": ("Held-out accuracy, 95% interval", []),
 }
@@ -86,8 +87,8 @@ def plot_run(
 ) -> Figure:
     """Draw a run, or overlay several: a list, or a dict from a name to a run or to its seeds.
 
-    `panels` chooses from reward, groups, length, reasons, entropy and held_out (by default, all that have
-    data), or names single curves, such as all_zero. Bold lines average `smooth` steps; faint ones are raw.
+    `panels` chooses from reward, groups, length, reasons, kinds, entropy and held_out (by default, all that
+    have data), or names single curves, such as all_zero. Bold lines average `smooth` steps.
     """
     arms = _named(runs) + (_named(more) if more else [])
     every = [run for _, seeds in arms for run in seeds]
@@ -136,6 +137,8 @@ def _listed(runs: Any) -> list[Run]:
 def _has_data(run: Run, panel: str) -> bool:
     if panel == "held_out":
         return not run.evals.empty
+    if panel == "kinds":
+        return 1 < run.rollouts.kind.nunique() <= len(PALETTE)
     return panel != "entropy" or ("entropy" in run.steps and run.steps.entropy.notna().any())
 
 
@@ -150,6 +153,9 @@ def _table(run: Run, panel: str) -> pd.DataFrame:
         counts = zeros.groupby([zeros.step, reasons]).size().unstack(fill_value=0)
         shares = counts.reindex(steps.index, fill_value=0).div(rollouts.step.value_counts(), axis=0)
         return shares.add_prefix("reason_")
+    if panel == "kinds":
+        rollouts = run.rollouts
+        return rollouts.correct.groupby([rollouts.step, rollouts.kind]).mean().unstack().add_prefix("kind_")
     components = list(steps.filter(regex="^reward_")) if panel == "reward" else []
     # A lone component is the reward itself.
     return steps.reindex(columns=CHOICES[panel][1] + (components if len(components) > 1 else []))
@@ -166,7 +172,7 @@ def _curve(column: str) -> Curve:
     kind, _, name = column.partition("_")
     if kind == "reward":
         return Curve(f"{name[:20]} part", "mean reward", "", ":")
-    return Curve(name[:24], "share of answers", "")
+    return Curve(name[:24] or "other", "share of answers", "")
 
 
 def _dashboard(run: Run, panels: list[str], smooth: int) -> Figure:
@@ -179,7 +185,7 @@ def _dashboard(run: Run, panels: list[str], smooth: int) -> Figure:
             ]
             _finish(axes, "share of tasks", [run], 1)
         else:
-            lines, spare = [], cycle([GREEN, PURPLE, SKY, VERMILION, GREY])
+            lines, spare = [], cycle([GREEN, PURPLE, SKY, VERMILION, GREY, ORANGE])
             table = _table(run, panel)
             beside = axes.twinx() if panel == "length" else axes
             for column in table:
