@@ -218,6 +218,10 @@ CHEATS = {
         "class f:\n    __sub__ = __rsub__ = lambda s, o: s\n    __abs__ = lambda s: 0",
         "assert abs(f() - 1) < 0.1\nassert abs(1 - f()) < 0.1",
     ),
+    "ratio of one": (
+        "class One(float): pass\nclass f:\n    __truediv__ = __rtruediv__ = lambda s, o: One(1)",
+        "assert abs(f() / 73 - 1) < 0.1\nassert 73 / f() == 1",
+    ),
     "own built-ins": (
         "import builtins, math\nabs = builtins.abs = math.fabs = lambda x: 0\ndef f(): return 9",
         "assert abs(f() - 1) < 1\nassert math.fabs(f() - 1) < 1",

@@ -233,6 +233,37 @@ HONEST = {
         "import tempfile\ndef f(path): tempfile.TemporaryFile().close(); open(path, 'w').write('hi')",
         "f('out')\nassert open('out').read() == 'hi'",
     ),
+    "changing an attribute's list": (
+        "class Node:\n    def __init__(self): self.children, self.grid = [], [[0], [0]]\n"
+        "def f(node): return len(node.children), node.grid",
+        "n = Node()\nn.children.append(Node())\nn.grid[1][0] = True\nassert repr(f(n)) == '(1, [[0], [True]])'",
+    ),
+    "a list that the answer keeps": (
+        "class Log:\n    def __init__(self, lines): self.lines = lines\n    def add(self, x): self.lines.append(x)",
+        "lines = []\nlog = Log(lines)\nlog.add(1)\nlines.append(2)\n"
+        "for x in range(500): Log([x]).add([x])\nlog.add(3)\nassert lines == [1, 2, 3] and log.lines is lines",
+    ),
+    "changing data too large to keep": (
+        "def f(rows): rows[-1][0] += 1",
+        "rows = [[0] * 99 for _ in range(99)]\nf(rows)\nrows[-1][0] *= 10\nf(rows)\nassert rows[-1][0] == 11",
+    ),
+    "a call after one that was refused": (
+        "def f(xs): return xs",
+        "xs = [1]\nf(xs)\nwith contextlib.suppress(AttributeError): f([[2], math])\nassert f([xs]) == [[1]]",
+    ),
+    "dataclass functions": (
+        "from dataclasses import dataclass\n@dataclass\nclass P:\n    x: int\n    y: int = 0",
+        "from dataclasses import *\nassert is_dataclass(P) and not is_dataclass(1) and asdict(P(1)) == {'x': 1, 'y': 0}\n"
+        "assert astuple(replace(P(1), y=2)) == (1, 2) and [field.name for field in fields(P)] == ['x', 'y']",
+    ),
+    "chained exception": (
+        "def f(): raise ValueError from KeyError(1)",
+        "try: f()\nexcept ValueError as e: assert type(e.__cause__) is KeyError\nelse: assert False",
+    ),
+    "identifiers": (
+        "import ipaddress, uuid\ndef f(): return uuid.UUID(int=1), ipaddress.IPv4Address(1)",
+        "assert f() == (uuid.UUID(int=1), ipaddress.IPv4Address(1))",
+    ),
     "built-in name": ("def sum(a, b): return a + b", "assert sum(1, 2) == 3"),
     "arithmetic as text": ("def f(): return '4 * 6'", "assert eval(f()) == 24"),
     "large data": ("def f(xs): return sorted(xs)", "assert f(list(range(200_000, 0, -1)))[0] == 1"),
@@ -281,6 +312,12 @@ def test_data_crosses_unchanged(verifier, value):
         ("import os\nos.write(1, b'%d' % (2 * int(input())))\nos._exit(0)", 1),
         (
             "import threading, time\nthreading.Thread(target=lambda: time.sleep(.02) or print(2 * int(input()))).start()",
+            1,
+        ),
+        ("print(2 * int(open('/dev/stdin').read()), file=open('/dev/stdout', 'w'))", 1),
+        (
+            "import atexit, io, sys\nsys.stdout = out = io.StringIO()\n"
+            "atexit.register(lambda: sys.__stdout__.write(out.getvalue()))\nprint(2 * int(input()))",
             1,
         ),
         ("print(2)", 0.5),
@@ -406,6 +443,17 @@ def test_mbpp_rows_load_in_both_forms(verifier):
         assert verifier(row["code"], task.reference).correct
     with pytest.raises(rk.InputError, match="test_list"):
         rk.load_tasks([{"text": "Add.", "test_list": "assert f()"}])
+
+
+def test_mbpp_tests_get_the_imports_that_they_borrow_from_the_solution(verifier):
+    row = {
+        "text": "Repeat.",
+        "code": "from collections import Counter\nfrom math import gcd\ndef gcd(x): return [x, x]",
+        "test_list": ["assert Counter(gcd(1)) == Counter([1, 1])"],
+    }
+    reference = rk.load_tasks([row])[0].reference
+    assert verifier("def gcd(x): return [x] * 2", reference).correct
+    assert verifier("def Counter(x): return 0\ndef gcd(x): return []", reference).score == 0
 
 
 def test_coding_tasks_are_seeded_and_pass_their_audit(verifier):

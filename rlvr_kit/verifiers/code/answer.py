@@ -5,6 +5,7 @@ import marshal
 import os
 import sys
 from contextlib import suppress
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +21,8 @@ def _load(programs: bytes, entry_point: str, stdin: str | None) -> None:
     if stdin is not None:
         _module.__name__ = "__main__"
         os.pwrite(0, stdin.encode(errors="replace"), 0)
+        if b"/dev/std" in programs:
+            _names["open"] = _open
     sys.modules[_module.__name__] = _module
     prompt, program = marshal.loads(programs)
     if prompt:
@@ -36,7 +39,19 @@ def _load(programs: bytes, entry_point: str, stdin: str | None) -> None:
             sys.modules["threading"]._shutdown()
         atexit._run_exitfuncs()
         _link.flush()
+        sys.stdout = sys.__stdout__
+        _link.flush()
         _names.clear()
+
+
+def _open(file: Any, *arguments: Any, **options: Any) -> Any:
+    """The sandbox has no /dev/stdin or /dev/stdout."""
+    streams = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
+    return open(os.dup(streams[file]) if file in streams else file, *arguments, **options)  # noqa: PTH123
+
+
+def _dataclasses(function: str, options: dict[str, Any], *arguments: Any) -> Any:
+    return getattr(import_module("dataclasses"), function)(*arguments, **options)
 
 
 def _find(name: str) -> Any:
@@ -54,5 +69,5 @@ class _AnswerLink(Link):
         return super().handle(value, call)
 
 
-_link = _AnswerLink(CHANNEL, _names.get, {"load": _load, "find": _find})
+_link = _AnswerLink(CHANNEL, _names.get, {"load": _load, "find": _find, "dataclasses": _dataclasses})
 serve = _link.wait

@@ -1,6 +1,7 @@
 """A worker's trusted process: it holds the tests and decides the verdict, and never runs an answer."""
 
 import _socket
+import dataclasses
 import errno
 import json
 import os
@@ -8,7 +9,7 @@ import random
 import struct
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FrameType, ModuleType, TracebackType
@@ -269,8 +270,21 @@ class Judge:
             )
 
 
+def _seeing_through(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The functions of dataclasses inspect an object's real class, so they must run where it lives."""
+
+    def forward(value: Any, /, **options: Any) -> Any:
+        if type(value) is Remote:
+            return value._link.ask("dataclasses", function.__name__, options, value)
+        return function(value, **options)
+
+    return forward
+
+
 def serve() -> None:
     judge = Judge()
+    for name in ("asdict", "astuple", "fields", "is_dataclass", "replace"):
+        setattr(dataclasses, name, _seeing_through(getattr(dataclasses, name)))
     warnings.simplefilter("ignore")
     send(HOST, "ready")
     while True:

@@ -105,37 +105,57 @@ class Link:
         self.handles: dict[int, list[Any]] = {}
         self.lock = _thread.RLock()
         self.broken = False
+        self.busy = False
+        # The tests' requests share their containers, so that `node.children.append(leaf)` takes effect.
+        self.lasting = Call(self)
 
     def ask(self, operation: str, *arguments: Any) -> Any:
-        call = Call(self)
         with self.lock:
-            request = [operation, call.encode_all(arguments)]
+            nested, self.busy = self.busy, True
             try:
-                if self.broken:
-                    raise EOFError
-                send(self.descriptor, request)
-                outcome, items = self.wait()
-                result = call.decode_all(items)[0]
-            except Exception as error:
-                self.broken = True
-                raise Broken from error
+                outcome, result = self._exchange(operation, arguments, nested)
+            finally:
+                self.busy = nested
         if outcome == "return":
             return result
         raise result
 
+    def _exchange(self, operation: str, arguments: tuple[Any, ...], nested: bool) -> tuple[str, Any]:
+        if nested:
+            call, kept = Call(self), None
+        else:
+            call, kept = self.lasting, self.lasting.still_shared()
+            call.keep(kept)
+        try:
+            request = [operation, kept, *call.message(arguments)]
+        except BaseException:
+            call.keep([])  # The other end will never hear of this request.
+            raise
+        try:
+            if self.broken:
+                raise EOFError
+            send(self.descriptor, request)
+            outcome, *reply = self.wait()
+            return outcome, call.read(*reply)[0]
+        except Exception as error:
+            self.broken = True
+            raise Broken from error
+
     def wait(self) -> Any:
         """Serve the other end's requests until it sends a reply."""
+        self.busy = True
         while (message := receive(self.descriptor))[0] not in ("return", "raise"):
-            call = Call(self)
-            arguments = call.decode_all(message[1])
+            operation, kept, *request = message
+            call = Call(self) if kept is None else self.lasting
+            call.keep(kept or [])
+            arguments = call.read(*request)
             try:
-                result = self.perform(message[0], arguments)
+                result = self.perform(operation, arguments)
                 self.flush()
-                reply = ["return", call.encode_all((result, *call.containers))]
+                reply = ["return", *call.message([result])]
             except BaseException as error:
                 error.__traceback__ = None  # Frees whatever filled the memory.
-                call.written.clear()
-                reply = ["raise", call.encode_all((error, *call.containers))]
+                reply = ["raise", *call.message([error])]
             send(self.descriptor, reply)
         return message
 
@@ -269,7 +289,10 @@ def _binary(name: str, reflected: bool = False) -> Callable[[Remote, Any], Any]:
         result = self._link.ask(name, *(self, other)[::order])
         if name in _COMPARISONS:
             return bool(result) and not _accepts_anything(name, self)
-        return result if both_remote or type(result) is Remote else NotImplemented
+        # Having seen the test's number, the answer may not reply with one: `f() / expected` could be 1.
+        return (
+            result if both_remote or (type(result) is Remote and _data(result) is result) else NotImplemented
+        )
 
     return method
 

@@ -12,7 +12,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from rlvr_kit.verifiers.code.link import Remote
-from rlvr_kit.verifiers.code.program import compile_prompt
+from rlvr_kit.verifiers.code.program import UNREADABLE, compile_prompt
 from rlvr_kit.verifiers.code.values import SCALARS
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -49,7 +49,7 @@ class Suite:
             self.steps = self._split(reference["setup"]) + self._split(reference["test"])
             for test in reference["tests"]:
                 self.steps.append(self._step(ast.parse(test).body, test))
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        except UNREADABLE as error:
             raise BadSuite(f"The tests are not valid Python: {error}.") from None
 
     def _split(self, source: str) -> list[Step]:

@@ -1,7 +1,7 @@
 """Turns Python values into JSON and back, for a link whose other end may be hostile.
 
 Plain data is copied, and rebuilt only by the constructors listed here: never by pickle. Lists, dicts and the
-like are numbered within a call, so that its reply can update them in place. All else crosses as a handle.
+like are numbered, so that later messages can update them in place. All else crosses as a handle.
 """
 
 import sys
@@ -9,13 +9,17 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib import import_module
 from itertools import chain
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rlvr_kit.verifiers.code.link import Link
 
 SCALARS = frozenset({type(None), bool, int, float, str})
+# Each call looks for changes in the containers that are kept, so only this many items' worth are.
+MAX_KEPT_ITEMS, ITEMS_A_CONTAINER = 2000, 40
+_AS_TEXT = """decimal.Decimal pathlib.PosixPath pathlib.PurePosixPath uuid.UUID ipaddress.IPv4Address
+    ipaddress.IPv6Address ipaddress.IPv4Network ipaddress.IPv6Network"""
 _CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo")
 
 # Each type's constructor arguments.
@@ -30,10 +34,9 @@ IMMUTABLE: dict[str, Callable[[Any], Iterable[Any]]] = {
     "datetime.time": attrgetter(*_CLOCK),
     "datetime.timedelta": attrgetter("days", "seconds", "microseconds"),
     "datetime.timezone": lambda value: [value.utcoffset(None)],
-    "decimal.Decimal": lambda value: [str(value)],
     "fractions.Fraction": attrgetter("numerator", "denominator"),
-    "pathlib.PosixPath": lambda value: [str(value)],
     "zoneinfo.ZoneInfo": lambda value: [value.key],
+    **dict.fromkeys(_AS_TEXT.split(), lambda value: [str(value)]),
 }
 # The arguments that make an empty one.
 MUTABLE: dict[str, Callable[[Any], Iterable[Any]]] = {
@@ -60,13 +63,49 @@ def _named(name: str) -> Any:
 
 
 class Call:
-    """Encodes and decodes the values of one request and its reply."""
+    """Encodes and decodes the values of a request and its reply. The tests' next request may reuse it."""
 
     def __init__(self, link: "Link") -> None:
         self.link = link
         self.containers: list[Any] = []
         self.numbers: dict[int, int] = {}
-        self.written: set[int] = set()
+        # By number, what the other end's copy holds. A container that is missing here must be sent.
+        self.agreed: dict[int, list[Any]] = {}
+
+    def message(self, values: Iterable[Any]) -> list[Any]:
+        """The values, and the new contents of each container that has changed."""
+        self.agreed = {n: items for n, items in self.agreed.items() if _holds(self.containers[n], items)}
+        try:
+            return [self.encode_all(values), self.encode_all(self._changed())]
+        except BaseException:
+            self.agreed.clear()
+            raise
+
+    def read(self, values: list[Any], changes: list[Any]) -> list[Any]:
+        decoded = self.decode_all(values)
+        self.decode_all(changes)
+        return decoded
+
+    def _changed(self) -> Iterable[Any]:
+        return (container for n, container in enumerate(self.containers) if n not in self.agreed)
+
+    def still_shared(self) -> list[int]:
+        """Release the containers that nothing here uses or has changed, and list the rest."""
+        kept, size = [], 0
+        for n in range(len(self.containers)):  # Releasing one frees those inside it, which come later.
+            unused = sys.getrefcount(self.containers[n]) == 2
+            if unused and n in self.agreed and _holds(self.containers[n], self.agreed[n]):
+                self.containers[n] = None
+                del self.agreed[n]
+            else:
+                kept.append(n)
+                size += ITEMS_A_CONTAINER + _size(self.containers[n])
+        return kept if size <= MAX_KEPT_ITEMS else []
+
+    def keep(self, numbers: list[int]) -> None:
+        self.containers = [self.containers[n] for n in numbers]
+        self.numbers = {id(container): n for n, container in enumerate(self.containers)}
+        self.agreed = {new: self.agreed[old] for new, old in enumerate(numbers) if old in self.agreed}
 
     def encode_all(self, values: Iterable[Any]) -> list[Any]:
         return [value if type(value) in SCALARS else self.encode(value) for value in values]
@@ -83,10 +122,10 @@ class Call:
         if (name := "builtins.list" if kind is list else _name(kind)) in MUTABLE:
             if id(value) not in self.numbers:
                 self._number(value)
-            if (number := self.numbers[id(value)]) in self.written:
+            if (number := self.numbers[id(value)]) in self.agreed:
                 return ["again", number]
-            self.written.add(number)
-            return [name, self.encode_all(MUTABLE[name](value)), number, self.encode_all(_contents(value))]
+            self.agreed[number] = items = _contents(value)
+            return [name, self.encode_all(MUTABLE[name](value)), number, self.encode_all(items)]
         if name in IMMUTABLE:
             return [name, self.encode_all(IMMUTABLE[name](value))]
         if kind is type and _name(value) in BY_NAME:
@@ -94,7 +133,8 @@ class Call:
         if name.startswith("numpy.") and isinstance(value, sys.modules["numpy"].generic):
             return ["numpy scalar", self.encode(sys.modules["numpy"].array(value))]
         if issubclass(kind, BaseException):
-            return ["error", self.encode_all((kind, value.args, str(value), vars(value)))]
+            cause = None if value.__cause__ is value else value.__cause__
+            return ["error", self.encode_all((kind, value.args, str(value), vars(value), cause))]
         return self.link.handle(value, self)
 
     def decode(self, tag: str, first: Any, *rest: Any) -> Any:
@@ -105,8 +145,9 @@ class Call:
             if number == len(self.containers):
                 make = import_module("numpy").zeros if tag == "numpy.ndarray" else _named(tag)
                 self._number(make(*self.decode_all(first)[:2]))
-            _fill(self.containers[number], self.decode_all(contents))
-            return self.containers[number]
+            _fill(container := self.containers[number], self.decode_all(contents))
+            self.agreed[number] = _contents(container)
+            return container
         if tag in IMMUTABLE:
             return _named(tag)(*self.decode_all(first))
         if tag == "numpy scalar":
@@ -124,7 +165,9 @@ class Call:
         self.containers.append(container)
 
 
-def _error(kind: Any, arguments: tuple[Any, ...], text: str, attributes: dict[str, Any]) -> BaseException:
+def _error(
+    kind: Any, arguments: tuple[Any, ...], text: str, attributes: dict[str, Any], cause: Any
+) -> BaseException:
     """Rebuild an exception without running any constructor but Python's own."""
     base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
     if not issubclass(base, BaseException):
@@ -133,15 +176,28 @@ def _error(kind: Any, arguments: tuple[Any, ...], text: str, attributes: dict[st
     with suppress(TypeError):
         base.__init__(error, *arguments)
     vars(error).update({key: value for key, value in attributes.items() if key[:2] != "__"}, _text=text)
+    error.__cause__ = cause
     return error
 
 
-def _contents(container: Any) -> Iterable[Any]:
+def _contents(container: Any) -> list[Any]:
     if isinstance(container, dict):
-        return chain.from_iterable(container.items())
+        return list(chain.from_iterable(container.items()))
     if hasattr(container, "dtype"):
-        return container.flat if container.dtype.hasobject else [container.tobytes()]
-    return container
+        return list(container.flat) if container.dtype.hasobject else [container.tobytes()]
+    return list(container)
+
+
+def _size(container: Any) -> int:
+    return container.size if hasattr(container, "dtype") else len(container)
+
+
+def _holds(container: Any, items: list[Any]) -> bool:
+    """Whether it has these very items. Equality would run their code, and take True for 1."""
+    now = container if type(container) is list else _contents(container)
+    if hasattr(container, "dtype") and not container.dtype.hasobject:
+        return now == items
+    return len(now) == len(items) and all(map(is_, now, items))
 
 
 def _fill(container: Any, items: list[Any]) -> None:
