@@ -77,6 +77,45 @@ def test_verdicts_say_why(completion, reference, answer, reason, unmarked):
     assert verdict.detail.endswith(".")
 
 
+@pytest.mark.parametrize(
+    ("completion", "matches", "differs"),
+    [
+        ("We're done: the answer's 77!", "77", "7"),
+        ("I got 5!", "5", "120"),
+        (r"\boxed{\ln 5!}", r"\ln 120", r"\ln 5"),
+        (r"\boxed{(4,500)}", "(4, 500)", "4500"),
+        ("The range is [2, 100).", "[2, 100)", "2100"),
+        (r"\boxed{sqrt(1,024)}", "32", "(1, 24)"),
+        (r"\boxed{4 + 5 root 7}", r"4+5\sqrt{7}", "39"),
+        ("The answer is root 7.", r"\sqrt{7}", "7"),
+        ("cube root 7", r"\sqrt[3]{7}", r"\sqrt{7}"),
+        ("It has the double root 7.", "7", r"\sqrt{7}"),
+        (r"\boxed{23_456_700}", "23,456,700", "23"),
+        (r"\boxed{5*math.sqrt(17)}", r"5\sqrt{17}", "85"),
+        (r"\boxed{np.pi/5}", r"\frac{\pi}{5}", "5"),
+        (r"\boxed{(1/7, -2, 4)^T}", r"\begin{pmatrix}1/7\\-2\\4\end{pmatrix}", "[1/7 -2 4; 0 0 0]"),
+        (r"\boxed{[3, 8]ᵀ}", r"\begin{pmatrix}3\\8\end{pmatrix}", r"\begin{pmatrix}3&8\end{pmatrix}"),
+        (r"\boxed{\begin{pmatrix}1&2\\3&4\end{pmatrix}^\top}", "[1 3; 2 4]", "[1 2; 3 4]"),
+        (r"\boxed{[-6; 0; 9]}", r"\begin{pmatrix}-6\\0\\9\end{pmatrix}", "(0, -6, 9)"),
+    ],
+)
+def test_a_notation_has_one_reading(completion, matches, differs):
+    assert verifier(completion, matches).correct
+    assert not verifier(completion, differs).correct
+
+
+@pytest.mark.parametrize(
+    ("answer", "reference"),
+    [("[[1, 2], [3, 4, 5]]^T", "[1 3; 2 4]"), ("((1, 2), 3)^T", "(1, 2)"), ("[1; 2]", "(1, 2)")],
+)
+def test_a_doubtful_matrix_matches_nothing(answer, reference):
+    assert not verifier(rf"\boxed{{{answer}}}", reference).correct
+
+
+def test_a_continued_fraction_leaves_its_sums_undone():
+    assert verifier(r"\boxed{\frac{1}{1+\frac{1}{1+\frac{1}{2}}}}", r"\frac{3}{5}").reason == "unevaluated"
+
+
 def test_each_step_runs_alone():
     (text,) = extract(r"<think>5?</think> So \boxed{50\%}.").answers
     assert normalise(text).units == ("%",)

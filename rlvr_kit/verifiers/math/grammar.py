@@ -37,7 +37,7 @@ term: SIGN product
 number: NUMBER
 function: FUNCTION ("_" script)? ["^" script]
 ?argument: factor | argument factor -> times
-?factor: leaf | leaf "^" signed -> power
+?factor: leaf | leaf "^" signed -> power | leaf "!" -> factorial
 items: relation ("," relation)*
 
 FUNCTION.2: /({"|".join(FUNCTIONS)}|abs|floor|ceil)\b/
@@ -80,7 +80,7 @@ def _node(kind: str) -> Callable[[Any, list[Node]], Node]:
 class _Builder(Transformer[Any, Node]):
     """Turns each rule of the grammar into a Node as soon as it is parsed."""
 
-    ratio, union, sum, quotient, power = map(_node, ["ratio", "union", "sum", "quotient", "power"])
+    ratio, union, sum, quotient = map(_node, ["ratio", "union", "sum", "quotient"])
     factorial, binomial, items = map(_node, ["factorial", "binomial", "list"])
     infinity, empty = _node("infinity"), _node("set")
 
@@ -111,6 +111,14 @@ class _Builder(Transformer[Any, Node]):
             rows = (tuple(Node("product", (left, cell)) for cell in row.parts) for row in right.parts)
             return Node("matrix", tuple(Node("list", row) for row in rows))
         return Node("product", (*left.parts, right) if left.kind == "product" else (left, right))
+
+    def power(self, parts: list[Node]) -> Node:
+        base, exponent = parts
+        if base.kind in ("tuple", "matrix") and exponent == Node("name", text="T"):
+            rows = [row.parts for row in base.parts if row.kind in ("tuple", "list")] or [base.parts]
+            if len(set(map(len, rows))) == 1 and (rows == [base.parts] or len(rows) == len(base.parts)):
+                return Node("matrix", tuple(Node("list", column) for column in zip(*rows, strict=True)))
+        return Node("power", (base, exponent))
 
     def braces(self, parts: list[Node]) -> Node:
         items = parts[0].parts

@@ -13,7 +13,7 @@ from rlvr_kit.verifiers.extract import HEDGE
 from rlvr_kit.verifiers.math import prose, words
 from rlvr_kit.verifiers.math.evaluate import Calculator
 from rlvr_kit.verifiers.math.grammar import Node, number, parse
-from rlvr_kit.verifiers.math.notation import join_numbers, plain
+from rlvr_kit.verifiers.math.notation import NAMES, join_numbers, plain
 from rlvr_kit.verifiers.math.rejection import Rejected
 from rlvr_kit.verifiers.math.units import Units
 
@@ -28,7 +28,10 @@ _CHOICE = re.compile(r"\(\s*([A-Ha-h])\s*\)|([A-H]|[IVX]{2,4})|\(([A-H])\)\s.*")
 _PLACEHOLDER = re.compile(
     r"^(?:None|(?:DIV/0|VALUE|REF|NUM)!|NAME\?)$|(?i:\b(?:s?nan|null|n/a|todo|tbd|see|don't)\b)"
 )
-_EXCLAMATION = re.compile(r"(\b(?:is|are|equals):? [-$]?[\d.,]+)!+$")
+_EXCLAMATION = re.compile(
+    rf"(\b(?:(?:is|are|equals):?|(?!(?:{'|'.join(NAMES)}) )[A-Za-z]{{3,}}|[A-Za-z]+'s) [-$]?[\d.,]+)!+$"
+)
+_POINT = re.compile(rf"(?:^|{prose.COPULA.pattern})\s*+[(\[][-\d, ]+[)\]][\s.]*$", re.I)
 _AND_A_FRACTION = re.compile(r"(?<=\d)\s+and\s+(?=\d+/\d|frac)")
 _NOT_AN_ANSWER = "It should be a number, a formula or a few words, with no sentence around it."
 _BASE = re.compile(r"(?<![\w.])(\d+)_(?:\{\s*(\d+)\s*\}|(\d+))")
@@ -70,7 +73,8 @@ def normalise(text: str, reference: Answer | None = None) -> Answer:
         text = _EXCLAMATION.sub(r"\1", text)
     if not reference.has_items:
         text = _AND_A_FRACTION.sub(" ", text)
-    text = join_numbers(text, _separator(text, listed=True) if reference.has_items else ", ?")
+    has_items = reference.has_items or _POINT.search(text)  # (4, 500) is not 4500.
+    text = join_numbers(text, _separator(text, listed=True) if has_items else ", ?")
     formulas = prose.offered(prose.find_formulas(text, reference.names - {"pi"}))
     answer = _parsed(formulas, base)
     if len(formulas) == 1 and (formulas[0].before.strip() or answer.tree.kind == "relation"):

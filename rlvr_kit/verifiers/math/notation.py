@@ -38,6 +38,8 @@ _SPELLINGS = {
     "€": r"\euro",
     "£": r"\pounds",
     "'": "’",
+    "T": r"\top \intercal",
+    "^T": "ᵀ",
     "{": r"\{ \lbrace",
     "}": r"\} \rbrace",
     "(": r"\langle ⟨",
@@ -171,6 +173,8 @@ _MARKUP: list[_Rewrite] = [
     (r"\^\s*(?:[°o]|\{\s*[°o]\s*\})(?![a-z])", "°"),
     (r"\^\{(\d+)\}/_\{(\d+)\}", r" \1/\2"),  # ⁷⁄₈
     (r"\bP[iI]\b", "pi"),
+    (rf"\b(?:math|numpy|np|sympy)\.(?=(?:{'|'.join(NAMES)}|e)\b)", ""),
+    (rf"{_START}\b\d{{1,3}}(?:_\d{{3}})++\b", lambda found: found[0].replace("_", "")),  # 1_000 has no base.
     (r"(?:°|\bdegrees?)\s*([CF])\b", r"°\1"),
     (r"(?<=\d)(?:\^\{\s*(?:st|nd|rd|th)\s*\}|\^?\s?(?:st|nd|rd|th)\b)", " "),  # Ordinals
 ]
@@ -189,12 +193,14 @@ _SPEECH: list[_Rewrite] = [
     (r"(\bis:? -?[\d.,]+) \([\d .]+[-+*/!][\d .+*/!-]*\)", r"\1"),  # "is 83 (37 + 46)"
     (r"\blog(\d+)\(", r"log_{\1}("),
     (rf"(?<=\b[a-z]) is ({'|'.join(_BOUNDS)})\b", lambda found: _BOUNDS[found[1]]),
-    (r"(?<!matrix)\[([-\d./]+[, ]+[-\d][-\d./, ]*;[-\d./,; ]+)\]", _plain_matrix),
+    # [1 2; 3 4] and [1; 2; 3], but not [1; 2], which many countries write for an interval.
+    (r"(?<!matrix)\[([-\d./]+(?:[, ]+[-\d][-\d./, ]*|;[-\d./ ]+);[-\d./,; ]+)\]", _plain_matrix),
     (r"(?<=\d) \(base (\d+)\)|(?<=\d) base (\d+)", r"_\1\2"),
     (r"(?i)\bplus or minus\b", "±"),
     (r"(?i)(?:\b(?:negative|minus)|마이너스|영하)\s*(?=[\d.$]|frac|sqrt|∞)", "-"),
-    (r"(?i)\b(?:the )?square root of\b", " sqrt "),
-    (r"(?i)\b(?:the )?cube root of\b", " cbrt "),
+    (r"(?i)\b(?:the )?square root(?: of\b|(?= \d))", " sqrt "),
+    (r"(?i)\b(?:the )?cube root(?: of\b|(?= \d))", " cbrt "),
+    (r"(?:^|(?<=[\d(+*/=-])|(?<=\bis)) ?root ?(?=[\d(])", " sqrt "),  # "2 root 3", but not "has root 3"
     (r"(?i)\btwice (?=\d)", "2*"),
     (r"(?i)\bhalf of (?=\d)", "0.5*"),
     (r"(?<=\d)\s+(?:x|times|multiplied by)\s+(?=\d)|(?<=\d)x(?=10\^)", "*"),
