@@ -443,6 +443,9 @@ def test_mbpp_rows_load_in_both_forms(verifier):
         assert verifier(row["code"], task.reference).correct
     with pytest.raises(rk.InputError, match="test_list"):
         rk.load_tasks([{"text": "Add.", "test_list": "assert f()"}])
+    for blank in (None, " ", float("nan")):
+        with pytest.raises(rk.InputError, match="description"):
+            rk.load_tasks([{"text": blank, "test_list": ["assert f()"]}])
 
 
 def test_mbpp_tests_get_the_imports_that_they_borrow_from_the_solution(verifier):

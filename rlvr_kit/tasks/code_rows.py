@@ -39,10 +39,11 @@ def _mbpp(row: Row) -> Task:
                 reference["entry_point"] = name
     if text := "\n".join(setup).strip():
         reference["setup"] = text
+    description = require_column(row, ["text", "prompt"])
+    if not (isinstance(description, str) and description.strip()):
+        raise InputError(f"The task's description must be text, not {description!r:.80}.")
     # The description does not name the function, so the prompt shows one test.
-    return Task(
-        f"{require_column(row, ['text', 'prompt'])}\nIt should pass this test:\n{tests[0]}", reference
-    )
+    return Task(f"{description}\nIt should pass this test:\n{tests[0]}", reference)
 
 
 def _borrowed_imports(solution: str, tests: str) -> list[str]:
