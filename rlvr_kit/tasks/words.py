@@ -4,7 +4,9 @@
 
 from typing import Any
 
-Problem = tuple[Any, Any, Any]
+from rlvr_kit.tasks.task import Prompt
+
+Problem = tuple[Any, Prompt, Any]
 """A key that decides the split, a prompt as text or chat messages, and a reference."""
 
 NAMES = """
