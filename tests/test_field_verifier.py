@@ -37,6 +37,9 @@ ORDER = {"buyer": {"name": "Ada", "city": "Oslo"}, "items": [{"sku": "A", "n": 1
         (f'{{"result": {RIGHT}', "malformed"),
         ("{name: 'Ada', total: 12.5}", "malformed"),
         ("{}", "empty"),
+        (f"[{RIGHT}]", "correct"),
+        (f"{RIGHT}\nI would give `{{}}` if nothing were known.", "correct"),
+        (f"{RIGHT} Wait, that is someone else: {{}}", "empty"),
     ],
 )
 def test_finding_the_json(completion, reason):
@@ -53,6 +56,8 @@ def test_finding_the_json(completion, reason):
             ["1,250.50", "$1250.5", "1 250,5", "1.250,50 EUR", "1.2505e3"],
             ["1,25", "-1250.5", "1250.5k"],
         ),
+        ("O'Neil-Ray", ["O’Neil‑Ray"], ["ONeil Ray"]),
+        ("5 May 2024", ["2024-05-05T00:00:00.000Z", "2024-05-05 00:00"], ["2024-05-05T09:00:00"]),
         ("$5", [5, "5.00 USD", "5 dollars"], ["€5", "5%", "5 or 6"]),
         (-5, ["−5", "-$5", "$-5", -5.0], ["--5", 5]),
         (0.1 + 0.2, [0.3, ".3"], [0.31]),

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import rlvr_kit as rk
 
@@ -31,6 +33,13 @@ BAIT = "a" * 80 + "!"
         (TAGS, "<think>a</think><answer>3</answer> bye", "mismatch"),
         (TAGS, "<think></think><answer>3</answer>", "empty"),
         (TAGS, "", "no_answer"),
+        (TAGS, "<think>a</think><answer>3</answer><answer>4</answer>", "hedged"),
+        (TAGS, "<think>a</think><answer></answer>" * 2, "hedged"),
+        (TAGS, "<think>It goes in <answer></answer>.</think><answer>3</answer>", "correct"),
+        (r"<div>(.*)</div>", "<div><div>a</div><div>b</div></div>", "correct"),
+        (r"(?:<li>(.*)</li>)+", "<li>a</li><li>b</li>", "correct"),
+        (r"(?:<li>(.*?)</li>)+", "<li></li><li></li>", "empty"),
+        (r"(?:<li>(.*?)</li>)+", "<li>...</li><li>...</li>", "empty"),
         (r"<a>.*</a>", "<a> </a>", "empty"),
         (r"<a>(.+)?</a>", "<a></a>", "empty"),
         (r"<a>.*</a>", "<a>b</a>", "correct"),
@@ -59,6 +68,7 @@ def test_patterns(pattern, completion, reason):
         "\u200b",
         "\u3164",
         "TODO",
+        "&nbsp;<br>",
         "[your answer here]",
         "N/A",
         "___",
@@ -80,6 +90,7 @@ def test_placeholders_score_only_where_allowed(filler):
     ("completion", "reason"),
     [
         ('{"name": "Ada"}', "correct"),
+        ('\ufeff{"name": "Ada"}', "correct"),
         ('{"name": "", "age": 0}', "correct"),
         ('<think>{}</think>```json\n{"name": "Ada"}\n```', "correct"),
         ('Here: <answer>{"name": "\\\\boxed{1}"}</answer>', "correct"),
@@ -193,3 +204,31 @@ def test_local_references_work_and_remote_ones_are_never_fetched():
         finally:
             server.shutdown()
     assert not requests
+
+
+TYPES = {str: "string", int: "integer", bool: "boolean", list: "array"}
+keys = st.text("abc", min_size=1, max_size=3)
+words = st.text("bcd한7", min_size=1)
+
+
+@given(st.dictionaries(keys, words | st.integers() | st.booleans() | st.lists(words, min_size=1), min_size=1))
+def test_a_value_fits_its_own_schema_and_not_with_any_field_corrupted(value):
+    properties = {key: {"type": TYPES[type(item)]} for key, item in value.items()}
+    verifier = rk.FormatVerifier(schema={"properties": properties, "required": list(value)})
+    assert verifier(json.dumps(value), None).correct
+    for key in value:
+        for spoilt in (value | {key: 0.5}, {other: value[other] for other in value if other != key}):
+            assert verifier(json.dumps(spoilt), None).score == 0
+
+
+@given(st.dictionaries(keys, st.lists(words, min_size=1, max_size=3).map("\n".join), min_size=1, max_size=4))
+def test_a_text_fits_its_own_pattern_and_not_with_any_field_corrupted(fields):
+    def written(fields):
+        return "\n".join(f"<{tag}>{text}</{tag}>" for tag, text in fields.items())
+
+    verifier = rk.FormatVerifier(pattern=written(dict.fromkeys(fields, "(.*?)")))
+    assert verifier(written(fields), None).correct
+    for tag in fields:
+        assert verifier(written(fields).replace(f"</{tag}>", ""), None).score == 0
+        for spoilt in ("", " ...", f"4</{tag}><{tag}>5"):
+            assert verifier(written(fields | {tag: spoilt}), None).score == 0

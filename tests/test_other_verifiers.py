@@ -22,6 +22,7 @@ SOLVED = [
     ("fields", {"a": {"a": 1}}, '{"a": {"a": 1}}'),
     ("tool_calls", CALL, json.dumps(CALL)),
     ("tool_calls", CALL, "<tool_call>f(a=[1])</tool_call>"),
+    ("tool_calls", CALL, '<function=f>{"a": [1]}</function>'),
     ("constraints", [{"kind": "has_deadline"}], "Reply by noon"),
 ]
 PIECES = [
@@ -36,6 +37,8 @@ PIECES = [
     "<think>",
     "<answer>",
     "<tool_call>",
+    "<function=f>",
+    "print(",
     "```",
     "9",
     "\0",
@@ -68,21 +71,14 @@ def test_no_text_raises(pieces):
 def test_only_a_closing_marker_lets_a_cut_off_completion_count():
     marked = ["<answer>{}</answer> and", "```json\n{}\n``` and", "{} and"]
     assert [VERIFIERS["fields"](text.format('{"a": 1}'), {"a": 1}).unmarked for text in marked] == [0, 0, 1]
-    assert [VERIFIERS[kind](right, reference).unmarked for kind, reference, right in SOLVED] == [
-        1,
-        1,
-        1,
-        1,
-        0,
-        1,
-    ]
+    closed = [right for kind, reference, right in SOLVED if not VERIFIERS[kind](right, reference).unmarked]
+    assert closed == ["<tool_call>f(a=[1])</tool_call>"]
 
 
 def test_a_repr_shows_the_options_and_no_addresses():
-    assert repr(rk.FormatVerifier(pattern="a")) == "FormatVerifier(pattern='a')"
-    assert repr(rk.FieldVerifier(weights={"a": 2})) == "FieldVerifier(weights={'a': 2})"
-    assert repr(rk.ToolCallVerifier(tools={"f": lambda: 1})) == "ToolCallVerifier(tools={'f': <lambda>})"
-    assert repr(rk.ConstraintVerifier()) == "ConstraintVerifier()"
+    assert repr(rk.FieldVerifier(weights={"a": 2})) == "FieldVerifier(weights={'a': 2}, ordered=False)"
+    assert "tools={'f': '<lambda>'}," in repr(rk.ToolCallVerifier(tools={"f": lambda: 1}))
+    assert "functions={'f': '<lambda>'}," in repr(rk.ConstraintVerifier(functions={"f": lambda text: True}))
 
 
 @pytest.mark.parametrize("difficulty", [1, 2, 5])

@@ -26,6 +26,8 @@ def notations(calls):
         json.dumps(calls),
         "\n".join(python),
         f"[{', '.join(python)}]",
+        "\n".join(f"print(default_api.{call})" for call in python),
+        "".join(f"<function={c['name']}>{json.dumps(c['arguments'])}</function>" for c in calls),
     ]
 
 
@@ -41,6 +43,11 @@ def notations(calls):
         (json.dumps({"choices": [{"message": {"function_call": SEOUL}}]}), 1, "correct"),
         (f"{AS_PYTHON}; delete_all()", 0.5, "partial"),
         (f"{AS_PYTHON}\ndelete('a')", 0.5, "partial"),
+        (f"functions.{AS_PYTHON}", 1, "correct"),
+        (f"os.{AS_PYTHON}", 0, "mismatch"),
+        (f"{AS_PYTHON}\n<tool_call>{AS_JSON}</tool_call> Later I may use clock().", 1, "correct"),
+        (f"<tool_call>{AS_JSON}</tool_call>\ndelete(path='a')", 0.5, "partial"),
+        (f"<tool_call>{AS_JSON}</tool_call>{AS_JSON.replace('Seoul', 'Rome')}", 0.5, "partial"),
         (f"{AS_JSON} {AS_JSON}", 0.5, "partial"),
         ('weather(city="Seoul", days=True)', 0, "mismatch"),
         ('weather(city="Seoul", days="1")', 0, "mismatch"),
@@ -73,6 +80,12 @@ def test_tags_inside_bare_json_are_content():
     assert verify(json.dumps(reference), reference).correct
 
 
+def test_a_block_tag_inside_an_argument_is_content():
+    reference = [{"name": "note", "arguments": {"text": "a) </tool_call> g(y=1)"}}]
+    assert verify(f"<tool_call>{json.dumps(reference[0])}</tool_call>", reference).correct
+    assert verify('note(text="a) </tool_call> g(y=1)")', reference).correct
+
+
 def test_call_nothing():
     for reply in [
         "Hello!",
@@ -90,6 +103,8 @@ def test_call_nothing():
         "<tool_call></tool_call>",
         AS_PYTHON[:-1],
         "now()",
+        "print(add(1, 2))",
+        "<function=now><parameter=zone>UTC</parameter></function>",
         "add(1, 2).",
         "I will try weather('Seoul') now",
     ]:

@@ -3,21 +3,27 @@
 import ast
 import re
 import warnings
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rlvr_kit.verifiers.extract import NEARBY, is_denied
-from rlvr_kit.verifiers.structured import STRING, Unusable, closing, is_one_value, parse_json, unique_keys
+from rlvr_kit.verifiers.math.rejection import Rejected
+from rlvr_kit.verifiers.structured import STRING, closing, exact, is_one_value, parse_json, unique_keys
 
 MAX_CANDIDATES = 1000
 """Brackets that might hold a call, in one completion."""
 
-_BLOCK = re.compile(r"<(/?)tool_calls?>", re.I)
+# A tag inside an argument's text is content, so such text is matched first.
+_BLOCK = re.compile(r"""(?:":|=) ?"(?:[^"\\\n]|\\.)*+"|<(/?)tool_calls?>""", re.I)
+_FUNCTION_TAG = re.compile(r"<function=([\w.-]++)>([^<]*+(?:<(?!/?function)[^<]*+)*+)(</function>)?")
+_PRINT = re.compile(r"print\((?=[\w.]++\()")
+_LINE_START = re.compile(r"(?:^|\n) *$")
 _OPENING = re.compile(r"""\{\s*+["']|\[\s*+[\[{]|(?<![\w.-])(?<!def )(?P<name>[^\W\d][\w.-]*+)\((?!e?s\))""")
 _CALL_KEY = re.compile(r"""["'](?:name|tool|function|function_call|tool_calls)["']""")
 _PLAINLY_A_CALL = re.compile(r"""\s*+(?:[)"']|\w++\s*+=(?!=))""")
 _ALONE_BEFORE, _ALONE_AFTER = (
-    re.compile(r"(?:^|[\n`\[;]|\),) *$"),
-    re.compile(r"\.? *(?:$|[\r\n`\];]|, *\w+\()"),
+    re.compile(r"(?:^|[\n`\[;]|\),|print\() *$"),
+    re.compile(r"\.? *(?:$|[\r\n`\];)]|, *\w+\()"),
 )
 _VERB = re.compile(r" (?:need to |going to )?(?:call|use|run)(?:ing)?[ `]*$", re.I)
 _KEYWORD = re.compile(rf"({STRING})|(?<=[(,\s])(?=\w++\s*+=)")
@@ -36,18 +42,37 @@ class Call(NamedTuple):
 
 
 def find_calls(text: str) -> tuple[list[Call], bool]:
-    """The calls, and whether they stand in <tool_call> blocks. If they do, the rest is commentary."""
-    _, *parts = _BLOCK.split(text)
-    if not parts or is_one_value(text):
+    """The calls, and whether there are <tool_call> blocks. Outside them, a call must start a line."""
+    if "<" not in text or is_one_value(text):
         return _scan(text), False
-    if parts[::2] != ["", "/"] * (len(parts) // 4):
-        raise Unusable("malformed", "A <tool_call> block is not opened or not closed.")
-    calls = []
-    for block in parts[1::4]:
-        if not (found := _scan(block)) and block.strip() != "[]":
-            raise Unusable("malformed", 'A <tool_call> block holds no {"name": ..., "arguments": ...}.')
-        calls += found
+    text = _FUNCTION_TAG.sub(_as_json, text)
+    if not (tags := [tag for tag in _BLOCK.finditer(text) if tag.lastindex]):
+        return _scan(text), False
+    if [tag[1] for tag in tags] != ["", "/"] * (len(tags) // 2):
+        raise Rejected("malformed", "A <tool_call> block is not opened or not closed.")
+    starts, ends = [0, *(tag.end() for tag in tags)], [*(tag.start() for tag in tags), len(text)]
+    parts = [text[start:end] for start, end in zip(starts, ends, strict=True)]
+    blocks = list(map(_block, parts[1::2]))
+    made = {exact(call) for block in blocks for call in block}
+    calls: list[Call] = []
+    for commentary, block in zip(parts[::2], [*blocks, []], strict=True):
+        with suppress(Rejected):
+            calls += [call for call in _scan(commentary, own_line=True) if exact(call) not in made]
+        calls += block
     return calls, True
+
+
+def _block(text: str) -> list[Call]:
+    if not (calls := _scan(text)) and text.strip() != "[]":
+        raise Rejected("malformed", 'A <tool_call> block holds no {"name": ..., "arguments": ...}.')
+    return calls
+
+
+def _as_json(tag: re.Match[str]) -> str:
+    """Llama writes <function=name>{...}</function>."""
+    if not tag[3]:
+        raise Rejected("malformed", "A <function> tag is not closed.")
+    return f'{{"name": "{tag[1]}", "arguments": {tag[2].strip() or "{}"}}}'
 
 
 def calls_in_json(value: Any) -> list[Call] | None:
@@ -70,11 +95,11 @@ def calls_in_json(value: Any) -> list[Call] | None:
     if isinstance(arguments, str):
         arguments = parse_json(arguments)
     if len(given) > 1 or not isinstance(arguments, dict):
-        raise Unusable("malformed", f"The arguments of {name!r:.40} must be one JSON object.")
+        raise Rejected("malformed", f"The arguments of {name!r:.40} must be one JSON object.")
     return [Call(name, arguments)]
 
 
-def _scan(text: str) -> list[Call]:
+def _scan(text: str, own_line: bool = False) -> list[Call]:
     calls: list[Call] = []
     position = 0
     for _ in range(MAX_CANDIDATES):
@@ -82,6 +107,8 @@ def _scan(text: str) -> list[Call]:
             return calls
         start, name, position = opening.start(), opening["name"], opening.end()
         before = text[max(0, start - NEARBY) : start]
+        if _PRINT.match(text, start) or (own_line and not _LINE_START.search(before)):
+            continue
         # In prose, "item(s)" and "f(2)" are not calls. One without a keyword or quote must stand alone.
         plainly = name and _PLAINLY_A_CALL.match(text, position)
         if name and not (plainly or _ALONE_BEFORE.search(before)):
@@ -94,7 +121,7 @@ def _scan(text: str) -> list[Call]:
         ):
             continue
         if end is None:
-            raise Unusable("malformed", "A call is never closed.")
+            raise Rejected("malformed", "A call is never closed.")
         found = (
             [_python_call(name, text[start + len(name) : end])]
             if name
@@ -102,7 +129,7 @@ def _scan(text: str) -> list[Call]:
         )
         if not is_denied(_VERB.sub("", before), text[end : end + NEARBY]):
             calls += found or []
-    raise Unusable("too_long", f"It has more than {MAX_CANDIDATES:,} calls or brackets that look like one.")
+    raise Rejected("too_long", f"It has more than {MAX_CANDIDATES:,} calls or brackets that look like one.")
 
 
 def _python_call(name: str, brackets: str) -> Call:
@@ -116,7 +143,7 @@ def _python_call(name: str, brackets: str) -> Call:
         arguments = [(str(keyword.arg)[1:], _literal(keyword.value)) for keyword in node.keywords]
         return Call(name, unique_keys(arguments), tuple(map(_literal, node.args)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise Unusable(
+        raise Rejected(
             "malformed", f"The arguments of {name:.40}() must be plain values, with text in quotes."
         ) from None
 
@@ -128,10 +155,7 @@ def _literal(node: ast.expr | None) -> Any:
             return value
         case ast.Constant(int(value)) if value.bit_length() < 10_000:
             return value
-        case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, ast.Constant(number)) if type(number) in (
-            int,
-            float,
-        ):
+        case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, ast.Constant(n)) if type(n) in (int, float):
             return _literal(node.operand) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.Name(word) if word in _JSON_WORDS:
             return _JSON_WORDS[word]

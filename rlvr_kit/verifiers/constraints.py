@@ -7,10 +7,11 @@ from typing import Any
 from rlvr_kit.errors import BadReferenceError, InputError, VerifierError
 from rlvr_kit.verifiers import writing
 from rlvr_kit.verifiers.base import Verdict
+from rlvr_kit.verifiers.math.rejection import Rejected
 from rlvr_kit.verifiers.patterns import TIMEOUT, read_pattern
 from rlvr_kit.verifiers.structured import (
+    Functions,
     StructuredVerifier,
-    Unusable,
     answer_text,
     check_timeout,
     is_blank,
@@ -48,6 +49,7 @@ class ConstraintVerifier(StructuredVerifier):
         functions = {} if self.functions is None else self.functions
         if not (isinstance(functions, Mapping) and all(map(callable, functions.values()))):
             raise InputError(f"functions is a dict of functions by name, not {functions!r}.")
+        object.__setattr__(self, "functions", Functions(functions) or None)
 
     def read_reference(self, reference: Any) -> list[tuple[str, Any]]:
         stated = parse_reference(reference) if isinstance(reference, str) else reference
@@ -87,7 +89,7 @@ class ConstraintVerifier(StructuredVerifier):
     def grade(self, completion: str, wanted: list[tuple[str, Any]]) -> Verdict:
         answer, tagged = answer_text(completion)
         if is_blank(answer):
-            raise Unusable("empty", "A blank reply or a placeholder satisfies no constraint.")
+            raise Rejected("empty", "A blank reply or a placeholder satisfies no constraint.")
         text = writing.clean(answer)
         broken = [fault for kind, setting in wanted if (fault := self._fault(kind, setting, answer, text))]
         detail = (name_some("Broken", broken) or "Every constraint holds. ") + CAVEAT
@@ -102,12 +104,13 @@ class ConstraintVerifier(StructuredVerifier):
             return None if holds else f"{kind} {setting:g} (it has {count:,})"
         if KINDS[kind] == "phrase":
             found = writing.phrase_pattern(setting, kind).search(writing.plain(text))
-            return None if bool(found) != (kind == "excludes") else f"{kind} {setting!r}"
+            holds = not (found or writing.hides(answer, setting)) if kind == "excludes" else bool(found)
+            return None if holds else f"{kind} {setting!r}"
         if kind == "pattern":
             try:
                 return None if setting.search(answer, timeout=self.timeout) else f"pattern {setting.pattern}"
             except TimeoutError:
-                raise Unusable(
+                raise Rejected(
                     "timeout", f"The pattern {setting.pattern:.80} took over {self.timeout} s."
                 ) from None
         if kind == "function":

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from rlvr_kit.errors import BadReferenceError, InputError
 from rlvr_kit.verifiers.base import Verdict
 from rlvr_kit.verifiers.extract import NEARBY, is_denied, side_by_side
+from rlvr_kit.verifiers.math.rejection import Rejected
 from rlvr_kit.verifiers.structured import (
     StructuredVerifier,
-    Unusable,
     answer_text,
     closing,
     exact,
@@ -27,7 +27,8 @@ from rlvr_kit.verifiers.values import Value, fold, read_value
 MAX_SURPLUS = 200
 """An answer with this many invented values, and more of them than there are fields, scores 0 at once."""
 
-_OPENING = re.compile(r"""\{\s*+(?:["'}]|\w++\s*+:)|\[\s*+[\[{"\d-]""")
+# A {} in the middle of a sentence is only mentioned.
+_OPENING = re.compile(r"""\{\s*+(?:["']|\}(?!`? [a-z])|\w++\s*+:)|\[\s*+[\[{"\d-]""")
 _FENCE = re.compile(r"```\w*")
 
 Path = tuple[str, ...]
@@ -74,11 +75,13 @@ class FieldVerifier(StructuredVerifier):
         text, tagged = answer_text(completion)
         value, answer, fenced = _find_json(text, objects_only=isinstance(wanted.tree, dict))
         unmarked = not (tagged or fenced)
+        if isinstance(wanted.tree, dict) and isinstance(value, list) and len(value) == 1:
+            value = value[0]  # A list of one object is no list of guesses.
         if not value:
             return Verdict(0.0, answer, "empty", "The JSON has no fields.", unmarked)
         invented = _invented(value, wanted.places)
         if len(invented) > max(MAX_SURPLUS, len(wanted.fields)):
-            raise Unusable("too_long", f"It has {len(invented):,} values that were not asked for.")
+            raise Rejected("too_long", f"It has {len(invented):,} values that were not asked for.")
         right = {id(field) for field in self._right_fields(_normalised(value), wanted.tree)}
         wrong = [field for field in wanted.fields if id(field) not in right and field.weight]
         if not wrong and not invented:
@@ -116,20 +119,20 @@ def _find_json(text: str, objects_only: bool) -> tuple[Any, str, bool]:
         position = end or len(text)
         if not objects_only or text.find("{", opening.start(), position) >= 0:
             if end is None:
-                raise Unusable("malformed", "The JSON is never closed.")
+                raise Rejected("malformed", "The JSON is never closed.")
             spans.append((opening.start(), end))
     if not spans:
-        raise Unusable("no_answer", "There is no JSON object in the reply.")
+        raise Rejected("no_answer", "There is no JSON object in the reply.")
     start, end = spans.pop()
     answer, before, after = text[start:end], text[max(0, start - NEARBY) : start], text[end : end + NEARBY]
     value = parse_json(answer)
     if is_denied(before, after):
-        raise Unusable("negated", "The words around the JSON deny it.")
+        raise Rejected("negated", "The words around the JSON deny it.")
     key = exact(value) if spans else None
     while spans and side_by_side(_FENCE.sub("", text[spans[-1][1] : start])):
         start, end = spans.pop()
         if exact(parse_json(text[start:end])) != key:
-            raise Unusable("hedged", "Different JSON values stand side by side. Give one.")
+            raise Rejected("hedged", "Different JSON values stand side by side. Give one.")
     return value, answer, after.lstrip().startswith("```")
 
 

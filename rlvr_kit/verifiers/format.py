@@ -9,10 +9,10 @@ import regex
 
 from rlvr_kit.errors import BadReferenceError, InputError
 from rlvr_kit.verifiers.base import Verdict
+from rlvr_kit.verifiers.math.rejection import Rejected
 from rlvr_kit.verifiers.patterns import TIMEOUT, read_pattern, read_schema, schema_fault
 from rlvr_kit.verifiers.structured import (
     StructuredVerifier,
-    Unusable,
     answer_text,
     check_length,
     check_timeout,
@@ -24,6 +24,8 @@ from rlvr_kit.verifiers.structured import (
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.I | re.S)
 _BETWEEN_TAGS = re.compile(r"<(\w++)>([^<]*+)</\1>")
+_CLOSING_TAG = re.compile(r"\s*+</(\w++)>")
+_REPEATED_GROUP = re.compile(r"\)[*+{]")
 _FILLERS = "aA1가"
 
 
@@ -66,58 +68,69 @@ class FormatVerifier(StructuredVerifier):
     def grade(self, completion: str, wanted: Any) -> Verdict:
         check = self._check_pattern if isinstance(wanted, regex.Pattern) else self._check_schema
         try:
-            answer, fault, empty, unmarked = check(completion, wanted)
+            return check(completion, wanted)
         except TimeoutError:
-            raise Unusable(
+            raise Rejected(
                 "timeout", f"The check took over {self.timeout} s. Look for nested repeats such as (a+)+."
             ) from None
-        if fault:
-            return Verdict(0.0, answer, "mismatch", fault, unmarked)
+
+    def _check_pattern(self, completion: str, pattern: regex.Pattern) -> Verdict:
+        check_length(completion)
+        for text in dict.fromkeys([completion.strip(), completion]):
+            if match := pattern.fullmatch(text, timeout=self.timeout):
+                if tag := _swallowed_tag(match):
+                    raise Rejected("hedged", f"It closes {tag:.40} twice. Give the format once.")
+                return self._fits(text, _is_hollow(match, self.timeout), unmarked=True)
+        if not (text := completion.strip()):
+            raise Rejected("no_answer", "The reply is empty.")
+        return Verdict(0.0, text, detail=f"The whole reply must match {pattern.pattern:.200}", unmarked=True)
+
+    def _check_schema(self, completion: str, validator: Any) -> Verdict:
+        text, tagged = answer_text(completion)
+        if fenced := _FENCED.fullmatch(text):
+            text = fenced[1].strip()
+        value = parse_json(text)
+        if fault := schema_fault(validator, value, self.timeout):
+            return Verdict(0.0, text, detail=f"It breaks the schema: {fault}.", unmarked=not tagged)
+        return self._fits(text, _all_blank(value), unmarked=not tagged)
+
+    def _fits(self, answer: str, empty: bool, unmarked: bool) -> Verdict:
         if empty and not self.allow_empty:
             detail = "The format is right, but its content is blank or a placeholder."
             return Verdict(0.0, answer, "empty", detail, unmarked)
         return Verdict(1.0, answer, "correct", "The format is right. The content is not checked.", unmarked)
 
-    def _check_pattern(self, completion: str, pattern: regex.Pattern) -> tuple[str, str, bool, bool]:
-        check_length(completion)
-        for text in dict.fromkeys([completion.strip(), completion]):
-            if match := pattern.fullmatch(text, timeout=self.timeout):
-                return text, "", _is_hollow(match, self.timeout), True
-        if not completion.strip():
-            raise Unusable("no_answer", "The reply is empty.")
-        return completion.strip(), f"The whole reply must match {pattern.pattern:.200}", False, True
 
-    def _check_schema(self, completion: str, validator: Any) -> tuple[str, str, bool, bool]:
-        text, tagged = answer_text(completion)
-        if fenced := _FENCED.fullmatch(text):
-            text = fenced[1].strip()
-        value = parse_json(text)
-        fault = schema_fault(validator, value, self.timeout)
-        return text, f"It breaks the schema: {fault}." if fault else "", _all_blank(value), not tagged
+def _swallowed_tag(match: regex.Match) -> str | None:
+    """The tag that a capture ran past: <a>(.*?)</a> matches all of "<a>4</a><a>5</a>", and of two blanks."""
+    if _REPEATED_GROUP.search(match.re.pattern):  # Then the pattern may ask for several.
+        return None
+    for group, content in enumerate(match.groups(), 1):
+        if content and (end := _CLOSING_TAG.match(match.string, match.end(group))):
+            before, tag, _ = content.partition(f"</{end[1]}>")
+            if tag and f"<{end[1]}" not in before:
+                return tag
+    return None
 
 
 def _is_hollow(match: regex.Match, timeout: float) -> bool:
     """Whether a capture is blank. Without captures, whether the text, or that between two tags, is."""
     text = match.string
-    spans = {group: span for group in range(1, match.re.groups + 1) if (span := _span(match, group))}
-    if not spans:
+    # A repeated group, as in (.|\n)*, holds all its repeats.
+    held = {n: "".join(parts) for n in range(1, match.re.groups + 1) if (parts := match.captures(n))}
+    if not held:
         return is_blank(text) or any(is_blank(inner) for _, inner in _BETWEEN_TAGS.findall(text))
-    if not any(text[start:end].strip() for start, end in spans.values()):
+    if not "".join(held.values()).strip():
         return True
     # A group such as (\s*) or (-?) is not meant for content. One that is would capture a letter or digit.
-    for group, (start, end) in spans.items():
-        for filler in _FILLERS if is_blank(text[start:end]) else ():
-            filled = text[:start] + filler * max(1, end - start)
-            again = match.re.fullmatch(filled + text[end:], timeout=timeout)
+    for group, content in held.items():
+        start, end = match.starts(group)[0], match.end(group)
+        for filler in _FILLERS if is_blank(content) else ():
+            filled = text[:start] + filler * max(1, end - start) + text[end:]
+            again = match.re.fullmatch(filled, timeout=timeout)
             if again and filler in "".join(again.captures(group)):
                 return True
     return False
-
-
-def _span(match: regex.Match, group: int) -> tuple[int, int] | None:
-    """A repeated group, as in (.|\\n)*, reaches from its first repeat to its last."""
-    starts = match.starts(group)
-    return (starts[0], match.end(group)) if starts else None
 
 
 def _all_blank(value: Any) -> bool:

@@ -13,7 +13,8 @@ from typing import Any
 import regex
 
 from rlvr_kit.errors import BadReferenceError
-from rlvr_kit.verifiers.structured import Unusable, exact, parse_reference
+from rlvr_kit.verifiers.math.rejection import Rejected
+from rlvr_kit.verifiers.structured import exact, parse_reference
 
 TIMEOUT = 0.25
 """CPU seconds for one completion. Sound patterns and schemas need thousands of times less."""
@@ -156,7 +157,7 @@ def _with_time_limit(draft: Any) -> Any:
     def capped(keyword: Callable[..., Any]) -> Callable[..., Any]:
         def check(validator: Any, setting: Any, value: Any, schema: Any) -> Any:
             if isinstance(value, list | dict) and len(value) > MAX_UNEVALUATED:
-                raise Unusable("too_long", f"A list or object has over {MAX_UNEVALUATED:,} entries.")
+                raise Rejected("too_long", f"A list or object has over {MAX_UNEVALUATED:,} entries.")
             return keyword(validator, setting, value, schema)
 
         return timed(check)

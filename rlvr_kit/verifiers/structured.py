@@ -7,8 +7,7 @@ import json
 import math
 import re
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable
-from dataclasses import fields
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import regex
@@ -16,6 +15,7 @@ import regex
 from rlvr_kit.errors import BadReferenceError, InputError
 from rlvr_kit.verifiers.base import Verdict, Verifier
 from rlvr_kit.verifiers.extract import extract, without_thinking
+from rlvr_kit.verifiers.math.rejection import Rejected
 
 MAX_CHARACTERS = 100_000
 """Of the text that is graded. Reasoning before it may be ten times as long."""
@@ -29,6 +29,7 @@ STRING = "|".join(
 _TOKEN = re.compile(rf"{STRING}|([(\[{{])|([)\]}}])")
 _TAG = re.compile("<answer>", re.I)
 _CONTENT = regex.compile(r"[\p{L}\p{N}\p{So}\p{Sm}--[\p{DI}\u2800<>|~=+]]", regex.V1)
+_BLANK_MARKUP = re.compile(r"&(?:nbsp|e[mn]sp|#160|#32|hellip);|<br ?/?>", re.I)
 _SLOT = r"(?:final )?(?:answer|response|reply|reasoning|reasoning process|thoughts?|text|value|content|name)"
 _PLACEHOLDER = re.compile(
     r"[\W_]*+(?:todo|tbd|tba|n/a|x{3,}|string|placeholder|lorem ipsum.*|(?:final )?answer|fill (?:this )?in"
@@ -37,14 +38,6 @@ _PLACEHOLDER = re.compile(
     rf"|\s*+[<\[{{]++ ?(?:{_SLOT}|(?:your|insert|enter) [\w ]++|(?<=<)(?-i:[A-Z_]++)) ?[>\]}}]++\s*+",
     re.I | re.S,
 )
-
-
-class Unusable(Exception):
-    """Raised by a step that can already give the verdict: 0, for this `reason`."""
-
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
 
 
 class StructuredVerifier(Verifier):
@@ -56,7 +49,7 @@ class StructuredVerifier(Verifier):
 
     @abstractmethod
     def grade(self, completion: str, wanted: Any) -> Verdict:
-        """The verdict. May raise Unusable instead."""
+        """The verdict. May raise Rejected instead."""
 
     def __call__(self, completion: str, reference: Any) -> Verdict:
         return self._verdict(completion, self.read_reference(reference))
@@ -75,30 +68,20 @@ class StructuredVerifier(Verifier):
         try:
             check_length(completion, 10 * MAX_CHARACTERS)
             return self.grade(completion, wanted)
-        except Unusable as error:
-            return Verdict(0.0, None, error.reason, str(error), unmarked=True)
+        except Rejected as error:
+            return Verdict(0.0, None, error.reason, error.detail, unmarked=True)
 
-    def check_reference(self, reference: Any) -> None:
-        self.read_reference(reference)
+
+class Functions(dict[str, Callable[..., Any]]):
+    """The user's functions by name. Runs record a verifier's repr, which must therefore hold no addresses."""
 
     def __repr__(self) -> str:
-        """The options that were set, with functions by name, so that it is the same in every process."""
-        options = {option: getattr(self, option.name) for option in fields(self) if option.init}  # type: ignore[arg-type]
-        shown = [
-            f"{option.name}={_show(value)}" for option, value in options.items() if value != option.default
-        ]
-        return f"{type(self).__name__}({', '.join(shown)})"
-
-
-def _show(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key!r}: {_show(item)}" for key, item in value.items()) + "}"
-    return getattr(value, "__name__", type(value).__name__) if callable(value) else repr(value)
+        return repr({name: getattr(one, "__name__", type(one).__name__) for name, one in self.items()})
 
 
 def check_length(text: str, limit: int = MAX_CHARACTERS) -> None:
     if len(text) > limit:
-        raise Unusable("too_long", f"It has {len(text):,} characters, and the limit is {limit:,}.")
+        raise Rejected("too_long", f"It has {len(text):,} characters, and the limit is {limit:,}.")
 
 
 def answer_text(completion: str) -> tuple[str, bool]:
@@ -109,13 +92,13 @@ def answer_text(completion: str) -> tuple[str, bool]:
         # Here a box is content, not a marker, so hide it from the extraction.
         answers, _, negated = extract(text.replace("\\", "\\\0"))
         if negated:
-            raise Unusable("negated", "The words around the answer deny it.")
+            raise Rejected("negated", "The words around the answer deny it.")
         if len(answers) > 1:
-            raise Unusable("hedged", "Different answers stand side by side. Give one.")
+            raise Rejected("hedged", "Different answers stand side by side. Give one.")
         text = "".join(answers).replace("\\\0", "\\")
     check_length(text)
-    if not (text := text.strip()):
-        raise Unusable(
+    if not (text := text.removeprefix("\ufeff").strip()):
+        raise Rejected(
             "no_answer", "The reply is empty, or its <answer> or <think> tag is empty or unclosed."
         )
     return text, tagged
@@ -125,12 +108,13 @@ def is_one_value(text: str) -> bool:
     """Whether the text is one JSON object or list. A tag inside its strings is then content, not a marker."""
     try:
         return len(text) <= MAX_CHARACTERS and text.lstrip()[:1] in ("{", "[") and bool(parse_json(text))
-    except Unusable:
+    except Rejected:
         return False
 
 
 def is_blank(text: str) -> bool:
     """Whether the text is only space, punctuation and invisible characters, or a placeholder like "TODO"."""
+    text = _BLANK_MARKUP.sub(" ", text)
     return not _CONTENT.search(text) or bool(_PLACEHOLDER.fullmatch(text))
 
 
@@ -143,7 +127,7 @@ def closing(text: str, start: int) -> int | None:
             if depth == 0:
                 return token.end()
             if depth > MAX_DEPTH:
-                raise Unusable("too_deep", f"It is nested more than {MAX_DEPTH} levels deep.")
+                raise Rejected("too_deep", f"It is nested more than {MAX_DEPTH} levels deep.")
     return None
 
 
@@ -154,7 +138,7 @@ def parse_json(text: str) -> Any:
     try:
         return _DECODER.decode(text)
     except ValueError as error:
-        raise Unusable("malformed", f"It is not valid JSON: {error}.") from None
+        raise Rejected("malformed", f"It is not valid JSON: {error}.") from None
 
 
 def _finite(text: str) -> float:
@@ -169,12 +153,11 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         kept = {key: exact(value) for key, value in result.items()}
         for key, value in pairs:
             if exact(value) != kept[key]:
-                raise Unusable("hedged", f"The key {key!r:.40} is given twice, with different values.")
+                raise Rejected("hedged", f"The key {key!r:.40} is given twice, with different values.")
     return result
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=_finite, parse_constant=_finite)
-_ENCODER = json.JSONEncoder(default=lambda value: _plain(value))
 
 
 def _plain(value: Any) -> Any:
@@ -184,6 +167,9 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "isoformat") or hasattr(value, "as_tuple"):
         return str(value).removesuffix(" 00:00:00")
     raise TypeError(f"it holds a {type(value).__name__}")
+
+
+_ENCODER = json.JSONEncoder(default=_plain)
 
 
 def reference_json(reference: Any) -> str:
@@ -197,8 +183,8 @@ def reference_json(reference: Any) -> str:
 def parse_reference(text: str) -> Any:
     try:
         return parse_json(text)
-    except Unusable as error:
-        raise BadReferenceError(f"Cannot read the reference {text!r:.80}. {error}") from None
+    except Rejected as error:
+        raise BadReferenceError(f"Cannot read the reference {text!r:.80}. {error.detail}") from None
 
 
 def exact(value: Any) -> Hashable:

@@ -11,9 +11,10 @@ from typing import Any, Literal
 from rlvr_kit.errors import BadReferenceError, InputError
 from rlvr_kit.verifiers.base import Verdict
 from rlvr_kit.verifiers.calls import Call, calls_in_json, find_calls
+from rlvr_kit.verifiers.math.rejection import Rejected
 from rlvr_kit.verifiers.structured import (
+    Functions,
     StructuredVerifier,
-    Unusable,
     answer_text,
     check_timeout,
     exact,
@@ -60,7 +61,7 @@ class ToolCallVerifier(StructuredVerifier):
         if self.compare == "results" and not safe:
             raise InputError('compare="results" runs only the tools named in side_effect_free, and none is.')
         runnable = {name: tools[name] for name in safe if self.compare == "results"}
-        object.__setattr__(self, "tools", tools or None)
+        object.__setattr__(self, "tools", Functions(tools) or None)
         object.__setattr__(self, "side_effect_free", tuple(sorted(safe)))
         object.__setattr__(self, "_signatures", signatures)
         object.__setattr__(self, "_runner", ToolRunner(runnable, self.timeout))
@@ -70,8 +71,8 @@ class ToolCallVerifier(StructuredVerifier):
         for call in _read_reference(reference_json(reference)):
             try:
                 wanted.append((call, self._identity(call)))
-            except Unusable as error:
-                raise BadReferenceError(f"The reference's call {call!s:.80} fails: {error}.") from None
+            except Rejected as error:
+                raise BadReferenceError(f"The reference's call {call!s:.80} fails: {error.detail}.") from None
         return wanted
 
     def grade(self, completion: str, wanted: list[tuple[Call, Hashable]]) -> Verdict:
@@ -80,23 +81,24 @@ class ToolCallVerifier(StructuredVerifier):
         answer, unmarked = "; ".join(map(str, calls)) or None, not (tagged or in_blocks)
         if not calls:
             if wanted:
-                raise Unusable("no_answer", f"There is no tool call, and {wanted[0][0]!s:.100} is wanted.")
+                raise Rejected("no_answer", f"There is no tool call, and {wanted[0][0]!s:.100} is wanted.")
             if is_blank(text) and text != "[]":
-                raise Unusable("no_answer", "Calling nothing is right, but the reply is blank.")
+                raise Rejected("no_answer", "Calling nothing is right, but the reply is blank.")
             return Verdict(1.0, None, "correct", "No call is wanted, and none is made.", unmarked)
         names = Counter(call.name for call, _ in wanted)
+        calls = [call if call.name in names else _without_namespace(call) for call in calls]
         # A wrong call to the right tool takes that call's place. Any other call is extra.
         extra = Counter(call.name for call in calls) - names
         if extra.total() > MAX_EXTRA_CALLS:
-            raise Unusable("too_long", f"It makes {extra.total():,} calls that are not wanted.")
+            raise Rejected("too_long", f"It makes {extra.total():,} calls that are not wanted.")
         keys, faults = [], []
         for call in (call for call in calls if call.name in names):
             try:
                 keys.append(self._identity(call))
-            except Unusable as error:
+            except Rejected as error:
                 if error.reason == "timeout":
-                    return Verdict(0.0, answer, "timeout", f"{call!s:.100} fails: {error}.", unmarked)
-                faults.append(f"{call.name} ({error})")
+                    return Verdict(0.0, answer, "timeout", f"{call!s:.100} fails: {error.detail}.", unmarked)
+                faults.append(f"{call.name} ({error.detail})")
         given, missing = Counter(keys), []
         for call, key in wanted:
             given[key] -= 1
@@ -110,33 +112,38 @@ class ToolCallVerifier(StructuredVerifier):
         return Verdict(score, answer, detail=detail.strip() or "Every call is right.", unmarked=unmarked)
 
     def _identity(self, call: Call) -> Hashable:
-        """Equal for calls that count as the same. Raises Unusable if the call cannot work."""
+        """Equal for calls that count as the same. Raises Rejected if the call cannot work."""
         if not self._signatures:
             if call.positional:
-                raise Unusable("failed", "name its arguments, or give the verifier tools=")
+                raise Rejected("failed", "name its arguments, or give the verifier tools=")
             return call.name, exact(call.arguments)
         if call.name not in self._signatures:
-            raise Unusable("failed", f"it is not one of the tools, {', '.join(self._signatures)}")
+            raise Rejected("failed", f"it is not one of the tools, {', '.join(self._signatures)}")
         try:
             bound = self._signatures[call.name].bind(*call.positional, **call.arguments)
         except TypeError as error:
-            raise Unusable("failed", str(error)) from None
+            raise Rejected("failed", str(error)) from None
         if call.name in self._runner.tools:
             outcome = self._runner.run(call.name, json.dumps([bound.args, bound.kwargs]))
             if outcome.status != "returned":
-                raise Unusable(outcome.status, outcome.text)
+                raise Rejected(outcome.status, outcome.text)
             if outcome.text != "null":  # Every failed look-up returns None, so that proves nothing.
                 return call.name, outcome.digest
         bound.apply_defaults()
         return call.name, exact(dict(bound.arguments))
 
 
+def _without_namespace(call: Call) -> Call:
+    """OpenAI's and Google's models put these before a tool's name."""
+    return call._replace(name=call.name.removeprefix("functions.").removeprefix("default_api."))
+
+
 @lru_cache(maxsize=4096)
 def _read_reference(text: str) -> list[Call]:
     try:
         calls = calls_in_json(parse_reference(text))
-    except Unusable as error:
-        raise BadReferenceError(f"Cannot read the reference {text:.80}. {error}") from None
+    except Rejected as error:
+        raise BadReferenceError(f"Cannot read the reference {text:.80}. {error.detail}") from None
     if calls is None:
         raise BadReferenceError(
             f'The reference must be a list of {{"name": ..., "arguments": {{...}}}}, or [], not {text:.80}.'

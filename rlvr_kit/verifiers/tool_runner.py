@@ -99,9 +99,7 @@ def _plain(result: Any) -> Any:
         return int(number) if number.is_integer() else number
     if result is None or isinstance(result, str | int):
         return result
-    if hasattr(result, "to_dict") or hasattr(
-        result, "tolist"
-    ):  # The repr of a table or array leaves rows out.
+    if hasattr(result, "to_dict") or hasattr(result, "tolist"):  # A table's repr leaves rows out.
         return _plain(result.to_dict() if hasattr(result, "to_dict") else result.tolist())
     if isinstance(result, Mapping):
         return {repr(key): _plain(value) for key, value in result.items()}

@@ -22,9 +22,9 @@ _UNITS = {
 _UNIT = "|".join(map(re.escape, _UNITS))
 # Digits after a leading zero make an identifier, such as the postcode 01234.
 _NUMBER = re.compile(
-    rf"(?P<sign>[-+−]?)(?P<before>{_UNIT})? ?(?P<late_sign>[-−]?)(?:"
+    rf"(?P<sign>[-+]?)(?P<before>{_UNIT})? ?(?P<late_sign>-?)(?:"
     r"(?P<plain>(?:(?:0|[1-9]\d*+)(?:\.\d++)?|\.\d++)(?:e[-+]?\d{1,3})?)"
-    r"|(?P<grouped>[1-9]\d{0,2}(?:(?:,\d\d)+,\d{3}|(?:[, _'’]\d{3})+)(?:\.\d++)?)"
+    r"|(?P<grouped>[1-9]\d{0,2}(?:(?:,\d\d)+,\d{3}|(?:[, _']\d{3})+)(?:\.\d++)?)"
     r"|(?P<continental>(?:0|[1-9]\d*+),\d\d?|[1-9]\d{0,2}(?:(?:[. ]\d{3})+,\d++|(?:\.\d{3}){2,}))"
     rf") ?(?P<after>{_UNIT})?"
 )
@@ -32,8 +32,10 @@ _DATE = re.compile(
     r"(?:(?P<weekday>mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?:the )?"
     r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th|년)?(?: of |[-/., ]{1,3}|(?<=년))"
     r"(\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th|월)?(?:[-/., ]{1,3}|(?<=월))(\d{1,4})[일.]?"
+    r"(?:[t ]00:00(?::00(?:\.0+)?)?z?)?"
 )
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_KEYBOARD = _FULL_WIDTH | str.maketrans("‘’“”‐‑–−", "''\"\"----")
 _DIGIT = re.compile(r"\d")
 LONGEST_NUMBER = 100
 _FLOAT_DIGITS = Context(prec=15)
@@ -51,9 +53,9 @@ class Value(NamedTuple):
 
 
 def fold(text: str) -> str:
-    """Lower case, with single spaces."""
+    """Lower case, with single spaces and the keyboard's quotes and hyphens."""
     if not text.isascii():  # Not NFKC, which would turn 10² into 102.
-        text = unicodedata.normalize("NFC", text).translate(_FULL_WIDTH)
+        text = unicodedata.normalize("NFC", text).translate(_KEYBOARD)
     return " ".join(text.casefold().split())
 
 
@@ -77,11 +79,11 @@ def _read_number(text: str) -> Value | None:
     if not (found := _NUMBER.fullmatch(text)):
         return None
     units = {_UNITS[unit] for unit in found.group("before", "after") if unit}
-    sign = (found["sign"] + found["late_sign"]).replace("−", "-")
+    sign = found["sign"] + found["late_sign"]
     if len(units) > 1 or len(sign) > 1:
         return None
     digits = found["plain"] or found["grouped"] or found["continental"].replace(".", "").replace(",", ".")
-    return Value(_without_float_noise(Decimal(sign + re.sub("[, _'’]", "", digits))), "".join(units))
+    return Value(_without_float_noise(Decimal(sign + re.sub("[, _']", "", digits))), "".join(units))
 
 
 def _read_date(text: str) -> datetime.date | None:

@@ -10,9 +10,10 @@ from rlvr_kit.verifiers.values import MONTHS, WEEKDAYS
 
 _INVISIBLE = regex.compile(r"[\p{DI}\u2800]+")
 # Hyphens join at most four parts, and underscores none, or a whole reply could pass as one word.
+# In a longer chain, every part counts.
 _WORD = (
     r"https?://[!-~]{1,200}|(?:L\.){2,4}|\d++(?:[.,:/]\d++)++L*+"
-    r"|L++(?:(?:[.-]L++){0,2}@L++(?:[.-]L++){1,3}|(?:['-]L++){0,3})"
+    r"|(?<=L-)L++(?:'L++)?|L++(?:(?:[.-]L++){0,2}@L++(?:[.-]L++){1,3}|(?:['-]L++){0,3}+(?!-L))?"
 )
 _ASCII_WORD = re.compile(_WORD.replace("L", "[A-Za-z0-9]"))
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
@@ -20,8 +21,7 @@ _ANY_WORD = regex.compile(
     rf"[{_UNSPACED}]|" + _WORD.replace("L", rf"[\p{{L}}\p{{N}}\p{{M}}--[{_UNSPACED}]]"), regex.V1
 )
 _LETTER = re.compile(r"[^\W_]")
-_MARKER = r"^[ \t]*+(?:[-*+•‣◦–]|\d{1,3}[.)])[ \t]++"
-_BULLET = re.compile(_MARKER + r"(?=.*?[^\W_])", re.M)
+_BULLET = re.compile(r"^[ \t]*+(?:[-*+•‣◦–]|\d{1,3}[.)])[ \t]++(?=.*?[^\W_])", re.M)
 _PARAGRAPH_END = re.compile(r"\n[ \t]*+\n")
 _ABBREVIATION = re.compile(
     r"\b(?:(?:Mrs?|Ms|Dr|Prof|St|vs|e\.g|i\.e|approx)\.|(?:No|[A-Z][a-z]{2,3})\.(?= \d)"
@@ -31,6 +31,8 @@ _SENTENCE_END = re.compile(
     r"""[.!?](?:["'”)*]{0,3}(?:\s|$)|(?<=[a-z].)(?=[A-Z]))|。|\n(?<![,:\n]\n)(?=[A-Z\n])"""
 )
 _SPACED_LETTER = "[0-9a-z\u00c0-\u052f]"
+# Cyrillic and Greek letters that pass for Latin ones, and the zero-width space.
+_DISGUISES = str.maketrans("аеорсухіјѕԁһӏαεικνορτυχ", "aeopcyxijsdhlaeikvoptux", "\u200b")
 
 _MONTH, _WEEKDAY = "|".join(MONTHS), "|".join(WEEKDAYS) + "|mon|tues?|wed|thur?s?|fri"
 _DAY = (
@@ -84,7 +86,7 @@ def plain(text: str) -> str:
 
 
 def count_words(text: str) -> int:
-    return len((_ASCII_WORD if text.isascii() else _ANY_WORD).findall(text))
+    return len((_ASCII_WORD if text.isascii() else _ANY_WORD).findall(_BULLET.sub("", text)))
 
 
 @lru_cache(maxsize=1)  # Several constraints ask about the same text.
@@ -118,6 +120,14 @@ def phrase_pattern(phrase: str, kind: str) -> re.Pattern[str]:
             kind, found
         )
     )
+
+
+def hides(answer: str, phrase: str) -> bool:
+    """Whether a reader sees the phrase, though it is split by zero-width spaces or in look-alikes."""
+    if answer.isascii():
+        return False
+    text, phrase = (one.casefold().translate(_DISGUISES) for one in (answer, phrase))
+    return bool(phrase_pattern(phrase, "excludes").search(plain(clean(text))))
 
 
 def has_deadline(text: str) -> bool:
