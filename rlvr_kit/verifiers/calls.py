@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rlvr_kit.verifiers.extract import NEARBY, is_denied
-from rlvr_kit.verifiers.math.rejection import Rejected
+from rlvr_kit.verifiers.rejection import Rejected
 from rlvr_kit.verifiers.structured import STRING, closing, exact, is_one_value, parse_json, unique_keys
 
 MAX_CANDIDATES = 1000

@@ -7,8 +7,8 @@ from typing import Any
 from rlvr_kit.errors import BadReferenceError, InputError, VerifierError
 from rlvr_kit.verifiers import writing
 from rlvr_kit.verifiers.base import Verdict
-from rlvr_kit.verifiers.math.rejection import Rejected
 from rlvr_kit.verifiers.patterns import TIMEOUT, read_pattern
+from rlvr_kit.verifiers.rejection import Rejected
 from rlvr_kit.verifiers.structured import (
     Functions,
     StructuredVerifier,

@@ -9,8 +9,8 @@ import regex
 
 from rlvr_kit.errors import BadReferenceError, InputError
 from rlvr_kit.verifiers.base import Verdict
-from rlvr_kit.verifiers.math.rejection import Rejected
 from rlvr_kit.verifiers.patterns import TIMEOUT, read_pattern, read_schema, schema_fault
+from rlvr_kit.verifiers.rejection import Rejected
 from rlvr_kit.verifiers.structured import (
     StructuredVerifier,
     answer_text,

@@ -13,7 +13,7 @@ from typing import Any
 import regex
 
 from rlvr_kit.errors import BadReferenceError
-from rlvr_kit.verifiers.math.rejection import Rejected
+from rlvr_kit.verifiers.rejection import Rejected
 from rlvr_kit.verifiers.structured import exact, parse_reference
 
 TIMEOUT = 0.25

@@ -15,7 +15,7 @@ import regex
 from rlvr_kit.errors import BadReferenceError, InputError
 from rlvr_kit.verifiers.base import Verdict, Verifier
 from rlvr_kit.verifiers.extract import extract, without_thinking
-from rlvr_kit.verifiers.math.rejection import Rejected
+from rlvr_kit.verifiers.rejection import Rejected
 
 MAX_CHARACTERS = 100_000
 """Of the text that is graded. Reasoning before it may be ten times as long."""

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from rlvr_kit.errors import BadReferenceError, InputError
 from rlvr_kit.verifiers.base import Verdict
 from rlvr_kit.verifiers.calls import Call, calls_in_json, find_calls
-from rlvr_kit.verifiers.math.rejection import Rejected
+from rlvr_kit.verifiers.rejection import Rejected
 from rlvr_kit.verifiers.structured import (
     Functions,
     StructuredVerifier,

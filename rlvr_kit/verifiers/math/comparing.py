@@ -9,7 +9,7 @@ from rlvr_kit.verifiers.math import units
 from rlvr_kit.verifiers.math.evaluate import POSITIVE_SAMPLES, Calculator, Value, close, inexact, variables
 from rlvr_kit.verifiers.math.grammar import Node, number
 from rlvr_kit.verifiers.math.normalising import COLLECTIONS, Answer
-from rlvr_kit.verifiers.math.rejection import Rejected
+from rlvr_kit.verifiers.rejection import Rejected
 
 ROUNDED_DIGITS = 6
 """The fewest significant digits at which a decimal may stand for an irrational or repeating value."""

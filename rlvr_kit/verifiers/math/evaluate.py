@@ -14,7 +14,7 @@ from typing import Any
 import mpmath
 
 from rlvr_kit.verifiers.math.grammar import Node
-from rlvr_kit.verifiers.math.rejection import Rejected
+from rlvr_kit.verifiers.rejection import Rejected
 
 Value = Any
 """A Fraction if exact; otherwise an mpmath real or complex number."""

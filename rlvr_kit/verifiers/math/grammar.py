@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from lark import Lark, LarkError, Transformer
 
 from rlvr_kit.verifiers.math.notation import FUNCTIONS, GREEK
-from rlvr_kit.verifiers.math.rejection import Rejected
+from rlvr_kit.verifiers.rejection import Rejected
 
 MAX_DEPTH = 40
 

@@ -14,8 +14,8 @@ from rlvr_kit.verifiers.math import prose, words
 from rlvr_kit.verifiers.math.evaluate import Calculator
 from rlvr_kit.verifiers.math.grammar import Node, number, parse
 from rlvr_kit.verifiers.math.notation import NAMES, join_numbers, plain
-from rlvr_kit.verifiers.math.rejection import Rejected
 from rlvr_kit.verifiers.math.units import Units
+from rlvr_kit.verifiers.rejection import Rejected
 
 MAX_CHARACTERS, MAX_TOKENS = 25_000, 500
 MAX_SYMBOLS = 2_000

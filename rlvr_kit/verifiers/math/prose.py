@@ -7,8 +7,8 @@ from string import ascii_lowercase
 
 from rlvr_kit.verifiers.extract import CORRECTION, HEDGE, NEARBY, is_denied
 from rlvr_kit.verifiers.math.notation import FUNCTIONS, NAMES, TEXT_SPACE
-from rlvr_kit.verifiers.math.rejection import Rejected
 from rlvr_kit.verifiers.math.units import UNIT, Units, canonical
+from rlvr_kit.verifiers.rejection import Rejected
 
 MENTIONED, STATED, CALCULATED, NAMED = range(4)
 

@@ -8,7 +8,7 @@ from rlvr_kit.verifiers.base import Verdict, Verifier
 from rlvr_kit.verifiers.extract import extract
 from rlvr_kit.verifiers.math.comparing import compare
 from rlvr_kit.verifiers.math.normalising import normalise, read_reference
-from rlvr_kit.verifiers.math.rejection import Rejected
+from rlvr_kit.verifiers.rejection import Rejected
 
 
 @dataclass(frozen=True, kw_only=True)
