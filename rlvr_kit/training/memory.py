@@ -8,9 +8,10 @@ from contextlib import contextmanager
 
 import torch
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-# The most that glibc raises its two thresholds to by itself.
-MMAP_BYTES, TRIM_BYTES = 32 << 20, 64 << 20
+TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX = -1, -3, -4  # The parameters of mallopt.
+KEEP_EVERYTHING = {TRIM_THRESHOLD: -1, MMAP_MAX: 0}
+# Where glibc's own tuning ends up in a process that handles large tensors.
+USUAL = {TRIM_THRESHOLD: 64 << 20, MMAP_THRESHOLD: 32 << 20, MMAP_MAX: 65536}
 
 
 @contextmanager
@@ -18,13 +19,14 @@ def reused_memory() -> Iterator[None]:
     """Left alone, glibc returns a step's gigabytes to the system, and the next step faults them in again."""
     glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
     if glibc:
-        glibc.mallopt(M_MMAP_THRESHOLD, MMAP_BYTES)
-        glibc.mallopt(M_TRIM_THRESHOLD, -1)
+        for setting in KEEP_EVERYTHING.items():
+            glibc.mallopt(*setting)
     try:
         yield
     finally:
         gc.collect()  # A trainer is full of cycles.
         torch.cuda.empty_cache()
         if glibc:
-            glibc.mallopt(M_TRIM_THRESHOLD, TRIM_BYTES)
+            for setting in USUAL.items():
+                glibc.mallopt(*setting)
             glibc.malloc_trim(0)

@@ -45,7 +45,7 @@ def sample(
         fixed_shapes = next(model.parameters()).is_cuda
     completions: list[list[int]] = [[] for _ in prompts]
     unfinished, total_entropy = list(range(len(prompts))), 0.0
-    with inference(model), prepared_weights(model):
+    with inference(model), torch.inference_mode(), prepared_weights(model):
         decoder = Decoder(model, prompts, sampling.max_new_tokens, fixed_shapes)
         for length in range(1, sampling.max_new_tokens + 1):
             tokens, entropies = _choose(decoder.logits, [decoder.slots[row] for row in unfinished], sampling)
