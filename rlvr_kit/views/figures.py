@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import matplotlib.figure
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -238,8 +239,8 @@ def _grid(count: int, height: float = 1.0) -> tuple[Figure, list[Axes]]:
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
     size = (PANEL_INCHES[0] * columns, PANEL_INCHES[1] * height * rows + 0.4)
-    figure = Figure(figsize=size, dpi=90, layout="constrained")
-    figure.get_layout_engine().set(wspace=0.06, hspace=0.06)  # type: ignore[union-attr, call-arg]
+    figure = Figure(figsize=size, dpi=90, layout=ConstrainedLayoutEngine(wspace=0.06, hspace=0.06))
+
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
