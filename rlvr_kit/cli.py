@@ -100,8 +100,9 @@ def _lab(arguments: list[str]) -> int:
 
     if not NOTEBOOKS.is_dir():
         raise InputError("The notebooks are not installed. Run `python start.py` in a clone of rlvr-kit.")
-    first = "/lab/tree/01_first_run.ipynb"
-    LabApp.launch_instance([f"--ServerApp.root_dir={NOTEBOOKS}", f"--LabApp.default_url={first}", *arguments])
+    opening = [f"--ServerApp.root_dir={NOTEBOOKS}", "--LabApp.default_url=/lab/tree/01_first_run.ipynb"]
+    # In a container, root is often the only user. The server still listens locally, behind a token.
+    LabApp.launch_instance([*opening, *dict.fromkeys(["--allow-root", *arguments])])
     return 0
 
 
