@@ -1,7 +1,9 @@
 """Packs sequences as a trie: a shared prefix goes through the model once, and padding never does."""
 
 from collections.abc import Sequence
+from functools import partial
 from os.path import commonprefix
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -47,18 +49,34 @@ class Trie:
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, scale: float | None
     ) -> Tensor:
         """Each node attends to itself and its ancestors."""
-        self._masks = [mask.to(query.dtype) for mask in self._masks]
+        # On a CPU, the backward pass of attention is quicker in float32 than in bfloat16.
+        dtype = torch.float32 if query.is_cpu else query.dtype
+        self._masks = [mask.to(dtype) for mask in self._masks]
         seen, sizes = torch.cat(self._seen), [len(nodes) for nodes in self._seen]
-        key, value = key.index_select(2, seen), value.index_select(2, seen)
+        key, value = (part.to(dtype).index_select(2, seen) for part in (key, value))
         if not query.is_cpu:  # With a mask, the fused GPU kernels need a key head for each query head.
             key, value = (part.repeat_interleave(query.size(1) // part.size(1), 1) for part in (key, value))
-        blocks = zip(
-            query.split(BLOCK, 2), key.split(sizes, 2), value.split(sizes, 2), self._masks, strict=True
-        )
-        return torch.cat(
-            [scaled_dot_product_attention(*block, scale=scale, enable_gqa=query.is_cpu) for block in blocks],
-            2,
-        )
+        blocks = query.to(dtype).split(BLOCK, 2), key.split(sizes, 2), value.split(sizes, 2), self._masks
+        attention = partial(scaled_dot_product_attention, scale=scale, enable_gqa=query.is_cpu)
+        with torch.autocast(query.device.type, enabled=False):
+            return torch.cat(list(map(attention, *blocks)), 2).to(query.dtype)
+
+
+class _ChosenLogProbs(torch.autograd.Function):
+    """`logits.log_softmax(-1)[rows, targets]`, with one vocabulary-wide buffer and not three."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
+        log_probs = logits.log_softmax(-1)
+        ctx.save_for_backward(log_probs, rows, targets)
+        return log_probs[rows, targets]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        log_probs, rows, targets = ctx.saved_tensors
+        row_totals = gradient.new_zeros(len(log_probs)).index_add_(0, rows, gradient)
+        spread = log_probs.exp_().mul_(-row_totals[:, None])
+        return spread.index_put_((rows, targets), gradient, accumulate=True), None, None
 
 
 def packed_log_probs(
@@ -78,9 +96,10 @@ def packed_log_probs(
     ]
     distinct, rows = torch.tensor(predictors, device=device).unique(return_inverse=True)
     logits = forward(model, trie.attend, trie.tokens, trie.depths, distinct).squeeze(0).float()
-    log_probs = (logits if temperature == 1 else logits / temperature).log_softmax(-1)
+    logits = logits if temperature == 1 else logits / temperature
     targets = torch.tensor([token for completion in completions for token in completion], device=device)
-    return log_probs[rows, targets], entropy(log_probs)[rows] if with_entropy else None
+    entropies = entropy(logits.log_softmax(-1))[rows] if with_entropy else None
+    return _ChosenLogProbs.apply(logits, rows, targets), entropies
 
 
 def entropy(log_probs: Tensor) -> Tensor:
