@@ -17,8 +17,11 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# torch reads these once, as it loads. Threads that spin while they wait starve each other on a busy laptop.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# torch reads these once, as it loads. Threads that spin while they wait starve each other on a busy laptop,
+# so they spin only for about the gap between two small operations.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    os.environ.setdefault("GOMP_SPINCOUNT", "800")
 # Each step maps gigabytes of fresh memory, which Linux hands over far faster in huge pages.
 if os.access("/sys/kernel/mm/transparent_hugepage", os.F_OK):
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
