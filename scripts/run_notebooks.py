@@ -3,6 +3,7 @@
 python scripts/run_notebooks.py [NOTEBOOK ...]
 """
 
+import shutil
 import sys
 import tempfile
 import time
@@ -11,13 +12,17 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
-NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+ROOT = Path(__file__).parents[1]
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
 def execute(path):
     notebook = nbformat.read(path, as_version=4)
     options = {"store_widget_state": False, "record_timing": False, "coalesce_streams": True}
-    with tempfile.TemporaryDirectory() as folder:
+    # In a copy of the layout, so that what a notebook writes stays out of the checkout.
+    with tempfile.TemporaryDirectory() as root:
+        shutil.copytree(ROOT / "data", Path(root, "data"))
+        folder = tempfile.mkdtemp(dir=root)
         NotebookClient(notebook, timeout=900, resources={"metadata": {"path": folder}}, **options).execute()
     for cell in notebook.cells:
         for output in cell.get("outputs", ()):
