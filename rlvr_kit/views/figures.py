@@ -27,7 +27,7 @@ PALETTE = BLUE, ORANGE, GREEN, VERMILION, SKY, PURPLE = (
     "#CC79A7",
 )
 GREY = "#888888"
-STYLES: list[dict[str, Any]] = [
+STYLES = [
     {"color": colour, "linestyle": dash} for dash, colour in product(["-", "--", ":"], PALETTE)
 ]
 PANEL_INCHES = (4.2, 3.4)
@@ -208,7 +208,7 @@ def _dashboard(run: Run, panels: list[str], smooth: int) -> Figure:
 
 def _overlay(arms: list[tuple[str, list[Run]]], panels: list[str], smooth: int) -> Figure:
     """Colour now tells runs apart, so each curve of the dashboard gets axes of its own."""
-    styled = [
+    styled: list[tuple[Run, dict[str, Any]]] = [
         (run, style | {"label": name}) for (name, seeds), style in zip(arms, cycle(STYLES)) for run in seeds
     ]
     runs = [run for run, _ in styled]
