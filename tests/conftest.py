@@ -7,6 +7,7 @@ from hypothesis import settings
 import rlvr_kit  # noqa: F401 (sets its thread policy before any test loads torch)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("fresh", deadline=None, database=None)  # pytest --hypothesis-profile=fresh
 settings.load_profile("seeded")
 
 

@@ -3,6 +3,7 @@
 from decimal import Context, Decimal
 from fractions import Fraction
 
+import pytest
 import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -86,3 +87,11 @@ def test_any_text_gets_a_verdict_or_a_reference_error(answer, reference):
     verdict = verifier(f"<answer>{answer}</answer>", reference)
     assert verdict.correct == (verdict.reason == "correct")
     assert (verdict.answer is None) == (verdict.reason == "no_answer")
+
+
+@pytest.mark.parametrize(
+    ("answer", "reference"), [("1 1/2", "3/2"), ("-2 3/4", "-2.75"), ("4.2 * 10^6", "4200000")]
+)
+def test_a_full_stop_does_not_change_a_number(answer, reference):
+    assert verifier(f"The answer is {answer}.", reference).correct
+    assert not verifier(f"The answer is {answer}.5", reference).correct

@@ -223,12 +223,12 @@ _NUMBERS: list[_Rewrite] = [
         _scaled,
     ),
     (
-        rf"{_START}(\d{{1,30}})(?: +(\d{{1,30}})/(\d{{1,30}})(?![\d.^])"
+        rf"{_START}(\d{{1,30}})(?: +(\d{{1,30}})/(\d{{1,30}})(?![\d^]|\.\d)"
         r"| *frac\{+(\d{1,30})\}+ ?(?:\{(\d{1,30})\}|(\d)))",
         _mixed_number,
     ),
     (
-        rf"{_START}(\d+(?:\.\d+)?)\s*\*\s*10\^(?:[{{(]\s*([-+]?\d+)\s*[}})]|([-+]?\d+))(?![\d.^!])",
+        rf"{_START}(\d+(?:\.\d+)?)\s*\*\s*10\^(?:[{{(]\s*([-+]?\d+)\s*[}})]|([-+]?\d+))(?![\d^!]|\.\d)",
         r"\1E\2\3",
     ),
     # A scale after a fraction. It divides, as a product would count as arithmetic left undone.
