@@ -3,6 +3,7 @@
 python benchmarks/training_default_run.py learning    held-out accuracy and time for seeds 0, 1 and 2
 python benchmarks/training_default_run.py busy        a step's time beside a busy core, and beside another run
 python benchmarks/training_default_run.py memory      memory after each of ten runs in one process
+python benchmarks/training_default_run.py profile     where the time of the first steps goes
 """
 
 import argparse
@@ -73,14 +74,27 @@ def memory():
         print(f"After run {seed + 1}: {psutil.Process().memory_info().rss / 1e6:.0f} MB", flush=True)
 
 
+def profile():
+    import torch
+
+    with torch.profiler.profile() as profiler:
+        train(steps=3, eval_tasks=[], save_model=False)
+    seconds = {event.key: event.self_cpu_time_total / 1e6 for event in profiler.key_averages()}
+    for name in sorted(seconds, key=seconds.get, reverse=True)[:12]:
+        print(f"{seconds[name] / sum(seconds.values()):4.0%}  {name}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("case", choices=["learning", "busy", "memory"])
+    parser.add_argument("case", choices=["learning", "busy", "memory", "profile"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--precision")
     options = parser.parse_args()
-    {"learning": lambda: learning(options.seeds, options.precision), "busy": busy, "memory": memory}[
-        options.case
-    ]()
+    {
+        "learning": lambda: learning(options.seeds, options.precision),
+        "busy": busy,
+        "memory": memory,
+        "profile": profile,
+    }[options.case]()
