@@ -1,4 +1,6 @@
 import json
+import os
+
 import re
 
 import pytest
@@ -15,6 +17,7 @@ def test_it_runs_in_a_real_kernel(path, monkeypatch):
     assert "The live figure stopped" not in json.dumps(cells)
 
 
+@pytest.mark.skipif(not os.environ.get("CI"), reason="outside CI the notebooks hold a reader's own work")
 @each_notebook
 def test_it_is_saved_with_outputs_and_without_widget_state_or_local_paths(path):
     text = path.read_text(encoding="utf-8")
