@@ -27,9 +27,7 @@ PALETTE = BLUE, ORANGE, GREEN, VERMILION, SKY, PURPLE = (
     "#CC79A7",
 )
 GREY = "#888888"
-STYLES = [
-    {"color": colour, "linestyle": dash} for dash, colour in product(["-", "--", ":"], PALETTE)
-]
+STYLES = [{"color": colour, "linestyle": dash} for dash, colour in product(["-", "--", ":"], PALETTE)]
 PANEL_INCHES = (4.2, 3.4)
 MOST_REASONS = 4
 SMOOTH_FROM_STEPS = 20
