@@ -33,7 +33,7 @@ from datasets import Dataset
 from peft import LoraConfig
 from trl import GRPOConfig, GRPOTrainer
 
-from rlvr_kit.training.config import CHECKPOINTING_NAMES
+from rlvr_kit.training.config import CHECKPOINTING
 from rlvr_kit.training.policy import ChatFormat, load_model
 
 FIRST_STEPS = 8
@@ -79,7 +79,7 @@ def train_stock(tasks, verifier, settings, out):
         save_strategy="no",
         logging_steps=1,
         disable_tqdm=True,
-        **{next(name for name in CHECKPOINTING_NAMES if hasattr(GRPOConfig, name)): False},
+        **{CHECKPOINTING: False},
     )
     lora = LoraConfig(**presets.LORA) if settings["lora"] else None
     trainer = GRPOTrainer(

@@ -11,6 +11,7 @@ from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from rlvr_kit.training import packing, tuned
+from rlvr_kit.training.config import CHECKPOINTING
 from rlvr_kit.training.policy import load_model
 from rlvr_kit.training.presets import LORA
 from rlvr_kit.training.support import obstacle
@@ -67,11 +68,7 @@ class Snapshots(TrainerCallback):
 def train(kind, folder, tmp_path, lora=False, **settings):
     model, tokenizer = load_model(folder, {})
     defaults = {"per_device_train_batch_size": 12, "gradient_accumulation_steps": 1, "bf16": False}
-    defaults |= {
-        "activation_checkpointing"
-        if hasattr(GRPOConfig, "activation_checkpointing")
-        else "gradient_checkpointing": settings.pop("recompute", False)
-    }
+    defaults |= {CHECKPOINTING: settings.pop("recompute", False)}
     settings = defaults | settings
     updates = 12 // (settings["per_device_train_batch_size"] * settings["gradient_accumulation_steps"])
     args = GRPOConfig(

@@ -51,6 +51,7 @@ REPLACED = {
 
 # transformers 5.23 renamed the setting.
 CHECKPOINTING_NAMES = ("activation_checkpointing", "gradient_checkpointing")
+CHECKPOINTING = next(name for name in CHECKPOINTING_NAMES if hasattr(GRPOConfig, name))
 
 
 # TRL checks these only in the middle of the first step.
@@ -112,7 +113,7 @@ def build_config(
         "logging_nan_inf_filter": False,
     }
     if not settings.grpo.keys() & set(CHECKPOINTING_NAMES):
-        defaults[next(name for name in CHECKPOINTING_NAMES if hasattr(GRPOConfig, name))] = not fits(1)
+        defaults[CHECKPOINTING] = not fits(1)
     decided: dict[str, Any] = {
         "output_dir": ".",  # TRL makes this folder at once, and the run's own does not exist yet.
         "max_steps": settings.steps * updates_per_step,

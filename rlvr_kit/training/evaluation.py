@@ -37,10 +37,8 @@ def _complete(trainer: TunedGRPOTrainer, prompt_ids: list[list[int]], greedy: bo
     sampling, args = trainer.sampling, trainer.args
     if trainer.own_sampler:
         return sample(trainer.model, prompt_ids, replace(sampling, temperature=0) if greedy else sampling)[0]
-    options = {
-        name: getattr(args, name) for name in ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-    }
-    options = {"repetition_penalty": args.repetition_penalty} if greedy else options
+    sampling_only = () if greedy else ("temperature", "top_p", "top_k", "min_p")
+    options = {name: getattr(args, name) for name in (*sampling_only, "repetition_penalty")}
     options |= {
         "max_new_tokens": sampling.max_new_tokens,
         "eos_token_id": sampling.stop_ids,

@@ -37,6 +37,14 @@ class Verdict:
         return self.score == 1
 
 
+def paired(completions: Iterable[str], references: Iterable[Any]) -> tuple[list[str], list[Any]]:
+    """A batch as two lists of equal length."""
+    completions, references = list(completions), list(references)
+    if len(completions) != len(references):
+        raise InputError(f"Got {len(completions)} completions for {len(references)} references.")
+    return completions, references
+
+
 class Verifier(ABC):
     """Judges completions against references. A bad answer is a verdict; a bad reference is an error."""
 
@@ -52,10 +60,7 @@ class Verifier(ABC):
 
     def batch(self, completions: Iterable[str], references: Iterable[Any]) -> list[Verdict]:
         """Grade each completion against its reference, in order."""
-        completions, references = list(completions), list(references)
-        if len(completions) != len(references):
-            raise InputError(f"Got {len(completions)} completions for {len(references)} references.")
-        return list(map(self, completions, references))
+        return list(map(self, *paired(completions, references)))
 
     def __repr__(self) -> str:
         """Shows the constructor's arguments, where they are kept under their own names. Runs record this."""

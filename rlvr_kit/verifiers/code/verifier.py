@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
 
 from rlvr_kit.errors import BadReferenceError, InputError
-from rlvr_kit.verifiers.base import Verdict, Verifier
+from rlvr_kit.verifiers.base import Verdict, Verifier, paired
 from rlvr_kit.verifiers.code import protections
 from rlvr_kit.verifiers.code.pool import Pool
 from rlvr_kit.verifiers.code.reading import find_code, read_reference
@@ -61,9 +61,7 @@ class CodeVerifier(Verifier):
 
     def batch(self, completions: Iterable[str], references: Iterable[Any]) -> list[Verdict]:
         """Grade each completion against its reference, in order, on all workers."""
-        completions, references = list(completions), list(references)
-        if len(completions) != len(references):
-            raise InputError(f"Got {len(completions)} completions for {len(references)} references.")
+        completions, references = paired(completions, references)
         if odd := [completion for completion in completions if not isinstance(completion, str)]:
             raise InputError(f"A completion is text, not {odd[0]!r:.80}.")
         found = list(map(find_code, completions))
