@@ -63,7 +63,7 @@ def _draw_split(name: str, difficulty: int, rng: Random, size: int, *, held_out:
         key, prompt, reference = GENERATORS[name](rng, difficulty)
         number = int(fingerprint(key), 16)
         if (number % 5 == 0) == held_out and number not in tasks:
-            tasks[number], misses = Task(prompt, reference, name, ANSWER_TOKENS.get(name)), 0
+            tasks[number], misses = Task(prompt, reference, name, ANSWER_TOKENS.get(name), difficulty), 0
         else:
             misses += 1
     return list(tasks.values())

@@ -32,6 +32,8 @@ class Task:
     """Picks the verifier in a run that has several. A built-in task has its generator's name."""
     answer_tokens: int | None = field(default=None, compare=False, repr=False)
     """A length limit that is enough for a small model, where that is known."""
+    difficulty: float | str | None = field(default=None, compare=False, repr=False)
+    """Any label that tasks of like difficulty share. The curriculum learns which labels are worth drawing."""
 
     def __post_init__(self) -> None:
         is_chat = isinstance(self.prompt, list) and all(
