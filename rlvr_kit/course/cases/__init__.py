@@ -1,0 +1,1 @@
+"""The cases that exercises are checked on, in one file for each notebook."""

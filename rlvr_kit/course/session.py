@@ -1,0 +1,103 @@
+"""Readies a notebook's session, here or on Colab: its packages, its model and its folder for runs."""
+
+import subprocess
+import sys
+from functools import cache
+from importlib import import_module, invalidate_caches, metadata
+from importlib.util import find_spec
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from packaging.requirements import Requirement
+
+from rlvr_kit.errors import InputError
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DRIVE = Path("/content/drive")
+# Colab's torch is built for its GPUs, and its page can show only its own version of ipywidgets.
+LEFT_ALONE = {"torch", "ipywidgets"}
+
+
+def install_missing(distribution: str = "rlvr-kit") -> None:
+    """Install the requirements that are not met. What is already loaded stays, so nothing needs a restart."""
+    have = {name: _version(name) for name in LEFT_ALONE}
+    missing = [
+        str(need)
+        for need in map(Requirement, metadata.requires(distribution) or [])
+        if need.name != "jupyterlab"  # The notebook is already open in something.
+        and not have.get(need.name)
+        and (not need.marker or need.marker.evaluate({"extra": ""}))
+        and not ((version := _version(need.name)) and need.specifier.contains(version, prereleases=True))
+    ]
+    if not missing:
+        return
+    print("Installing", ", ".join(missing), flush=True)
+    owners = metadata.packages_distributions()
+    loaded = {name for module in list(sys.modules) for name in owners.get(module, ())} - {distribution}
+    if _pip_install(missing, keep=LEFT_ALONE | loaded):
+        if complaint := _pip_install(missing, keep=LEFT_ALONE):
+            raise InputError(
+                f"pip could not install them, with torch and ipywidgets as they are:\n{complaint}"
+            )
+        print("A package that was already loaded had to change. Restart the session, then run all cells.")
+    invalidate_caches()
+
+
+def _version(name: str) -> str | None:
+    return next((found.version for found in metadata.distributions(name=name)), None)
+
+
+def _pip_install(requirements: list[str], keep: set[str]) -> str:
+    """Return what pip said if it failed."""
+    with TemporaryDirectory() as folder:
+        pins = Path(folder, "pins.txt")
+        pins.write_text("".join(f"{name}=={v}\n" for name in keep if (v := _version(name))), encoding="utf-8")
+        command = [sys.executable, "-m", "pip", "install", "--constraint", str(pins), *requirements]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    return (done.stdout + done.stderr)[-1500:] if done.returncode else ""
+
+
+def require_model(model: str = SMALL_MODEL) -> str:
+    """Return `model`, or say plainly why this machine cannot run it."""
+    instead = "The notebooks that do not train, such as 02, 03 and 04, still run. See `rlvr-kit check`."
+    if absent := [name for name in ("torch", "transformers", "trl") if not find_spec(name)]:
+        raise InputError(f"The rest of this notebook needs {', '.join(absent)}: not installed. {instead}")
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if not (Path(model).is_dir() or try_to_load_from_cache(model, "config.json")):
+        try:
+            hf_hub_download(model, "config.json")
+        except OSError:
+            raise InputError(
+                f"The rest of this notebook needs the model {model}, which is not on this machine and could "
+                f"not be downloaded. Connect to the internet, or use a class bundle. {instead}"
+            ) from None
+    return model
+
+
+def run_folder(name: str, reuse: bool = False) -> Path:
+    """The `out` for a run with `resume=True`: an unfinished run goes on, and a finished one gets a successor.
+
+    reuse: give the same folder even if its run is finished, so that a long run is never repeated.
+    """
+    from rlvr_kit.runs import files
+
+    folders = (_runs_home() / (name if n == 1 else f"{name}-{n}") for n in count(1))
+    return next(
+        folder
+        for folder in folders
+        if reuse or not ((folder / files.HEADER).exists() and files.read_header(folder).get("finished"))
+    )
+
+
+@cache
+def _runs_home() -> Path:
+    if "google.colab" in sys.modules:
+        print("Colab erases its disk after a session. Connect Google Drive to keep runs, or decline.")
+        try:
+            import_module("google.colab.drive").mount(str(DRIVE))
+            return DRIVE / "MyDrive" / "rlvr-kit" / "runs"
+        except Exception:  # Colab reports a refusal with several errors of its own.
+            print("Drive is not connected, so runs last as long as this session.")
+    return Path("runs")
