@@ -6,16 +6,16 @@ import io
 import json
 import sys
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import rlvr_kit as rk
 from rlvr_kit.errors import InputError, TrainingError, VerifierError
 from rlvr_kit.training.settings import Settings
 from rlvr_kit.verifiers.base import Verifier, as_verifier
 
-NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
 VERIFIERS = {
     "math": "MathVerifier",
     "code": "CodeVerifier",
@@ -26,6 +26,8 @@ VERIFIERS = {
 }
 VERIFIER_OF_TASKS = {"coding": "code"} | {name: name for name in VERIFIERS}
 VERIFIER_HELP = f"{', '.join(VERIFIERS)}, or your own as module:name"
+# Settings that are dicts take their flag once for each entry.
+ASSIGNMENTS = {"bonuses": ("--bonus", "NAME=WEIGHT"), "grpo": ("--grpo", "NAME=VALUE")}
 DISAGREEMENTS_SHOWN = 20
 
 
@@ -56,7 +58,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"rlvr-kit {rk.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("lab", help="open JupyterLab on the first notebook; other arguments go to JupyterLab")
+    commands.add_parser(
+        "lab",
+        help="copy the notebooks into a folder, and open them in JupyterLab",
+        usage="rlvr-kit lab [FOLDER] [options of JupyterLab]",
+        description="FOLDER is by default rlvr-kit-notebooks, or a checkout's notebooks/. Edits are kept.",
+    )
 
     train = commands.add_parser(
         "train", help="train a model by GRPO", epilog="Settings left out are picked and printed."
@@ -74,17 +81,16 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--difficulty", type=int, help="of built-in tasks, from 1 to 5")
     train.add_argument("--resume", action="store_true", help="continue the run in --out")
     for setting in fields(Settings):
-        flag, kind = (
-            "--" + setting.name.replace("_", "-"),
-            (*getattr(setting.type, "__args__", ()), setting.type)[0],
-        )
-        if setting.name == "grpo":
-            train.add_argument(
-                flag, action="append", default=[], metavar="NAME=VALUE", help=setting.metadata["help"]
-            )
+        flag, reading = "--" + setting.name.replace("_", "-"), dict[str, Any]()
+        kind = setting.metadata.get("flag") or (*get_args(setting.type), setting.type)[0]
+        if setting.name in ASSIGNMENTS:
+            flag, reading["metavar"] = ASSIGNMENTS[setting.name]
+            reading["action"] = "append"
         else:
-            reading: Any = {"action": argparse.BooleanOptionalAction} if kind is bool else {"type": kind}
-            train.add_argument(flag, help=setting.metadata["help"], **reading)
+            reading |= {"action": argparse.BooleanOptionalAction} if kind is bool else {"type": kind}
+        train.add_argument(
+            flag, dest=setting.name, help=setting.metadata["help"].replace("%", "%%"), **reading
+        )
 
     grade = commands.add_parser("grade", help="grade a file of completions")
     grade.add_argument(
@@ -96,26 +102,19 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _lab(arguments: list[str]) -> int:
-    from jupyterlab.labapp import LabApp
+    from rlvr_kit.course.lab import open_lab
 
-    if not NOTEBOOKS.is_dir():
-        raise InputError("The notebooks are not installed. Run `python start.py` in a clone of rlvr-kit.")
-    opening = [f"--ServerApp.root_dir={NOTEBOOKS}", "--LabApp.default_url=/lab/tree/01_first_run.ipynb"]
-    # In a container, root is often the only user. The server still listens locally, behind a token.
-    LabApp.launch_instance([*opening, *dict.fromkeys(["--allow-root", *arguments])])
+    # Only a first argument is the folder: in `lab --port 8890` the number is JupyterLab's.
+    folder = arguments.pop(0) if arguments and not arguments[0].startswith("-") else None
+    open_lab(folder, arguments)
     return 0
 
 
 def _train(options: dict[str, Any]) -> int:
     options = {name: value for name, value in options.items() if value is not None and name != "command"}
-    for assignment in options.pop("grpo"):
-        name, equals, text = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--grpo takes NAME=VALUE, not {assignment!r}.")
-        try:
-            options[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
-        except ValueError:
-            options[name] = text
+    options |= _assigned("grpo", options.pop("grpo", []), _json_or_text)
+    if "bonuses" in options:
+        options["bonuses"] = _assigned("bonuses", options["bonuses"], float)
     if (source := options.pop("tasks", None)) is None:
         from rlvr_kit.training.presets import pick_tasks
 
@@ -127,6 +126,21 @@ def _train(options: dict[str, Any]) -> int:
         tasks, _verifier(options.pop("verifier", VERIFIER_OF_TASKS.get(tasks[0].kind, "math"))), **options
     )
     return 0
+
+
+def _assigned(setting: str, assignments: list[str], read: Callable[[str], Any]) -> dict[str, Any]:
+    try:
+        return {name: read(text) for name, text in (assignment.split("=", 1) for assignment in assignments)}
+    except ValueError:
+        flag, form = ASSIGNMENTS[setting]
+        raise InputError(f"{flag} takes {form}, not {' '.join(assignments)!r}.") from None
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except ValueError:
+        return text
 
 
 def _grade(options: argparse.Namespace) -> int:
