@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from importlib import import_module
 from numbers import Real
@@ -35,10 +36,12 @@ def check(exercise: str, answer: Callable[..., Any]) -> None:
 def _fault(answer: Callable[..., Any], case: Case) -> str | None:
     try:
         result = answer(*deepcopy(case.arguments))
-        right = case.expected(result) if callable(case.expected) else _same(result, case.expected)
-        return None if right else f"returned {result!r}"
     except (Exception, SystemExit) as error:
         return f"raised {error!r}"
+    with suppress(Exception):  # A result of the wrong kind cannot even be compared.
+        if case.expected(result) if callable(case.expected) else _same(result, case.expected):
+            return None
+    return f"returned {result!r}"
 
 
 def _same(result: Any, expected: Any) -> bool:

@@ -67,6 +67,7 @@ class LiveFigure:
     def _repaint(self, reread: str | Path | None, final: bool) -> None:
         from IPython.display import display
         from PIL import Image
+        from tqdm import tqdm
 
         from rlvr_kit.views.figures import update_curves
 
@@ -84,6 +85,8 @@ class LiveFigure:
         # A stated size keeps the page from jumping while the browser decodes the next image.
         size = {"image/png": {"width": image.width, "height": image.height}}
         if self._display is None:
-            self._display = display(bundle, metadata=size, raw=True, display_id=True)
+            # The progress bar goes on below the figure, so wipe the line that it leaves above.
+            with tqdm.external_write_mode():
+                self._display = display(bundle, metadata=size, raw=True, display_id=True)
         else:
             self._display.update(bundle, metadata=size, raw=True)
