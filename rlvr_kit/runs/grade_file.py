@@ -3,18 +3,19 @@
 import json
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from rlvr_kit.errors import InputError
 from rlvr_kit.runs.grading import check_references, grade
 from rlvr_kit.runs.writer import RunWriter
-from rlvr_kit.tasks.files import REFERENCE_COLUMNS, Row, find_column, read_rows, require_column
-from rlvr_kit.tasks.loading import PROMPT_COLUMNS, reference_from
+from rlvr_kit.tasks.files import Row, find_column, is_blank, read_rows, require_column
+from rlvr_kit.tasks.rows import RowReader, split_chat
 from rlvr_kit.tasks.task import NO_PROMPT, Task
 from rlvr_kit.verifiers.base import Verifier
 
-COMPLETION_COLUMNS = ("completion", "response")
+COMPLETION_COLUMNS = ("completion", "response", "output", "prediction", "messages")
 
 TRUTH = {
     "true": True,
@@ -39,17 +40,33 @@ class GradedRow:
     """The file's `correct` column, where it has one."""
 
 
-def grade_file(path: str | Path, verifier: Verifier) -> list[GradedRow]:
-    rows = read_rows(path, COMPLETION_COLUMNS)
-    cases = []
+def grade_file(
+    path: str | Path,
+    verifier: Verifier,
+    *,
+    prompt_column: str | None = None,
+    reference_column: str | None = None,
+    completion_column: str | None = None,
+    sheet: str | None = None,
+    bad_rows: str = "stop",
+) -> list[GradedRow]:
+    """Grade each row's completion. The options are those of `load_tasks`."""
+    names = (completion_column,) if completion_column else COMPLETION_COLUMNS
+    reader = RowReader(prompt_column, reference_column, bad_rows, verifier, names)
+    rows, cases = read_rows(path, names, sheet), {}
     for number, row in rows.items():
         try:
-            cases.append(_read_case(row))
+            rows[number] = row = _unescaped(row)
+            completion = _completion(require_column(row, names))
+            cases[number] = completion, bool(_truth(row, "truncated")), _truth(row, "correct")
         except InputError as error:
             raise InputError(f"Row {number} of {path}: {error}") from None
-    tasks, completions, truncated, expected = zip(*cases, strict=True)
-    check_references(verifier, tasks, names=[f"row {number}" for number in rows])
-    return list(map(GradedRow, rows, tasks, grade(verifier, tasks, completions, truncated), expected))
+    tasks = reader.read(rows.items(), Path(path).name)
+    if bad_rows == "keep":
+        check_references(verifier, tasks.values(), names=[f"row {number}" for number in tasks])
+    completions, truncated, expected = zip(*(cases[number] for number in tasks), strict=True)
+    rollouts = grade(verifier, list(tasks.values()), completions, truncated)
+    return list(map(GradedRow, tasks, tasks.values(), rollouts, expected))
 
 
 def save_as_run(graded: list[GradedRow], out: str | Path, settings: dict[str, Any]) -> None:
@@ -67,29 +84,29 @@ def save_as_run(graded: list[GradedRow], out: str | Path, settings: dict[str, An
         writer.close()
 
 
-def _read_case(row: Row) -> tuple[Task, str, bool, bool | None]:
-    if _truth(row, "escaped"):
-        row = {
-            name: FORMULA_GUARD.sub("", cell) if isinstance(cell, str) else cell for name, cell in row.items()
-        }
-    completion = require_column(row, COMPLETION_COLUMNS)
-    if isinstance(completion, list) and completion and isinstance(completion[-1], dict):
-        completion = completion[-1].get("content")  # Chat messages, as TRL logs them.
-    if isinstance(completion, int | float):
-        completion = json.dumps(completion)
-    if not isinstance(completion, str | None):
-        raise InputError(f"A completion is text, not {completion!r:.60}.")
-    prompt = row[column] if (column := find_column(row, PROMPT_COLUMNS)) else None
-    task = Task(
-        prompt if prompt and str(prompt).strip() else NO_PROMPT,
-        reference_from(require_column(row, REFERENCE_COLUMNS)),
-    )
-    return task, completion or "", bool(_truth(row, "truncated")), _truth(row, "correct")
+def _unescaped(row: Row) -> Row:
+    if not _truth(row, "escaped"):
+        return row
+    return {
+        name: FORMULA_GUARD.sub("", cell) if isinstance(cell, str) else cell for name, cell in row.items()
+    }
+
+
+def _completion(cell: Any) -> str:
+    if (reply := split_chat(cell)[1]) is not None:
+        cell = reply
+    elif isinstance(cell, list) and cell and isinstance(cell[-1], dict) and cell[-1].get("role") != "user":
+        cell = cell[-1].get("content")  # Chat messages, as TRL logs them.
+    if isinstance(cell, int | float | Decimal):
+        return "" if is_blank(cell) else str(cell) if isinstance(cell, Decimal) else json.dumps(cell)
+    if not isinstance(cell, str | None):
+        raise InputError(f"A completion is text, or chat messages that end in a reply, not {cell!r:.60}.")
+    return cell or ""
 
 
 def _truth(row: Row, name: str) -> bool | None:
     value = row[column] if (column := find_column(row, [name])) else None
-    text = "" if value is None else str(value).strip().casefold()
+    text = "" if is_blank(value) else str(value).strip().casefold()
     if text and text not in TRUTH:
         raise InputError(f"{name} must be true or false, not {value!r:.60}.")
     return TRUTH.get(text)

@@ -8,7 +8,7 @@ import warnings
 from typing import Any
 
 from rlvr_kit.errors import InputError
-from rlvr_kit.tasks.files import Row, require_column
+from rlvr_kit.tasks.files import Row, is_blank, require_column
 from rlvr_kit.tasks.task import Task
 
 
@@ -66,7 +66,7 @@ def _borrowed_imports(solution: str, tests: str) -> list[str]:
 
 def _texts(row: Row, column: str) -> list[str]:
     value: Any = row.get(column)
-    if value is None or isinstance(value, float):  # A DataFrame's missing value is NaN.
+    if is_blank(value):
         return []
     texts = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(texts, str) and column == "test_setup_code":

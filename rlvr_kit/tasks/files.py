@@ -5,28 +5,35 @@ import gzip
 import io
 import json
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 from rlvr_kit.errors import InputError
+from rlvr_kit.tasks.excel import read_sheets
 
 Row = Mapping[str, Any]
 
-SUFFIXES = (".jsonl", ".jsonl.gz", ".json", ".csv", ".tsv", ".parquet")
-REFERENCE_COLUMNS = ("reference", "answer", "ground_truth", "solution")
-# Spreadsheets that use semicolons write a half as 0,5. In 1,200 the comma may group thousands.
-DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d[\d.]*,(?:\d{1,2}|\d{4,}))%?")
+SUFFIXES = (".jsonl", ".jsonl.gz", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".xlsm", ".parquet")
+REFERENCE_COLUMNS = ("reference", "answer", "ground_truth", "final_answer", "solution", "target", "정답")
+MAX_BYTES = 1 << 30
 MAX_ROWS_ABOVE_HEADER = 20
 MAX_CELL_CHARACTERS = 10_000_000
+TOTAL = re.compile(r"(?:(?:grand |sub)?totals?|sum|average|합계|총계|평균)\s*:?", re.I)
+# int() refuses over 4,300 digits.
+JSON = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) <= 4300 else Decimal(digits))
 
 
 def find_column(columns: Iterable[str], names: Sequence[str]) -> str | None:
-    """The column that bears the earliest of `names`, in any letter case."""
-    columns = list(columns)
+    """The column that bears the earliest of `names`, in any letter case, with spaces or underscores."""
+    keys = [(_key(column), column) for column in columns]
     for name in names:
-        found = [column for column in columns if str(column).strip().casefold() == name.casefold()]
+        wanted = _key(name)
+        found = [column for key, column in keys if key == wanted]
         if len(found) > 1:
             raise InputError(f"More than one column is called {name!r}. Rename all but one.")
         if found:
@@ -37,12 +44,28 @@ def find_column(columns: Iterable[str], names: Sequence[str]) -> str | None:
 def require_column(row: Row, names: Sequence[str]) -> Any:
     """The row's value under the earliest of `names`."""
     if (column := find_column(row, names)) is None:
-        raise InputError(f"No column is called {' or '.join(names)}. Found: {', '.join(map(str, row))}.")
+        raise InputError(no_column(row, names))
     return row[column]
 
 
-def read_rows(path: str | Path, header_names: Sequence[str]) -> dict[int, Row]:
-    """The non-empty rows by row number. A CSV's header is its first row with one of `header_names`."""
+def no_column(columns: Iterable[str], names: Sequence[str]) -> str:
+    return f"No column is called {' or '.join(names)}. Found: {', '.join(map(str, columns)):.300}."
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and value != value)
+
+
+def say(text: str) -> None:
+    """Print, even where the output's encoding lacks a letter, as redirected output on Windows does."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def read_rows(path: str | Path, header_names: Sequence[str], sheet: str | None = None) -> dict[int, Row]:
+    """The non-empty rows by row number. A table's header is its first row with one of `header_names`."""
     path = Path(path).expanduser()
     name = path.name.lower()
     if not path.is_file():
@@ -50,35 +73,50 @@ def read_rows(path: str | Path, header_names: Sequence[str]) -> dict[int, Row]:
     if not name.endswith(SUFFIXES):
         raise InputError(f"Cannot read {path}: its name must end in one of {', '.join(SUFFIXES)}.")
     try:
-        rows = _read(path, name, header_names)
+        _check_size(path.stat().st_size)
+        rows = _read(path, name, header_names, sheet)
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except (ValueError, OSError, EOFError, RecursionError, csv.Error) as error:
+    except (ValueError, OSError, EOFError, RecursionError, BadZipFile, csv.Error) as error:
         raise InputError(f"Cannot read {path}: {error}") from None
     for number, row in rows.items():
         if not isinstance(row, Mapping):
             raise InputError(f"Row {number} of {path} is not a record with named fields.")
-    rows = {number: row for number, row in rows.items() if not all(map(_is_blank, row.values()))}
+    rows = {number: row for number, row in rows.items() if not all(map(is_blank, row.values()))}
     if not rows:
         raise InputError(f"{path} has no rows.")
     return rows
 
 
-def _is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+def _key(name: Any) -> str:
+    return "_".join(str(name).casefold().split())
 
 
-def _read(path: Path, name: str, header_names: Sequence[str]) -> dict[int, Any]:
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"it holds over {MAX_BYTES:,} bytes. Split it, or take a sample.")
+
+
+def _read(path: Path, name: str, header_names: Sequence[str], sheet: str | None) -> dict[int, Any]:
+    if name.endswith((".xlsx", ".xlsm")):
+        return _read_workbook(path, header_names, sheet)
+    if sheet is not None:
+        raise InputError("only an Excel file has sheets.")
     if name.endswith(".parquet"):
-        import pyarrow.parquet
+        from pyarrow import parquet
 
-        return dict(enumerate(pyarrow.parquet.read_table(path).to_pylist(), 1))
+        about = parquet.read_metadata(path)
+        _check_size(sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)))
+        return dict(enumerate(parquet.read_table(path).to_pylist(), 1))
+    if name.endswith(".gz"):
+        with gzip.open(path) as packed:
+            _check_size(packed.seek(MAX_BYTES + 1))  # Unpacks without keeping anything.
     with (gzip.open if name.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
         text = file.read()
     if name.endswith((".csv", ".tsv")):
         return _read_delimited(text, header_names)
     if text.lstrip().startswith("["):
-        return dict(enumerate(json.loads(text), 1))
+        return dict(enumerate(JSON.decode(text), 1))
     return {
         number: _parse_line(line, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()
     }
@@ -86,42 +124,77 @@ def _read(path: Path, name: str, header_names: Sequence[str]) -> dict[int, Any]:
 
 def _parse_line(line: str, number: int) -> Any:
     try:
-        return json.loads(line)
+        return JSON.decode(line)
     except json.JSONDecodeError as error:
-        raise InputError(f"line {number} is not a JSON record ({error.msg}).") from None
+        raise InputError(
+            f"line {number} is not a JSON record ({error.msg}). Give a record a line, or one list of records."
+        ) from None
+
+
+def _read_workbook(path: Path, header_names: Sequence[str], sheet: str | None) -> dict[int, Any]:
+    with ZipFile(path) as archive:
+        _check_size(sum(part.file_size for part in archive.infolist()))
+    sheets = read_sheets(path, sheet)
+    name, number = _find_header(sheets, header_names)
+    if len(tables := [name for name, table in sheets.items() if _headers(table, header_names)]) > 1:
+        raise InputError(f"the sheets {tables} each hold a table. Choose one with sheet= (--sheet).")
+    return _records(sheets[name], number)
 
 
 def _read_delimited(text: str, header_names: Sequence[str]) -> dict[int, Any]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    headers = (
-        (number, delimiter, cells)
-        for delimiter in ",;\t|"
-        for number, cells in enumerate(
-            islice(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), MAX_ROWS_ABOVE_HEADER + 1),
-            1,
-        )
-        if len(cells) > 1 and find_column(cells, header_names)
-    )
-    if (first := min(headers, default=None)) is None:
+
+    def split(delimiter: str, strict: bool = False) -> Iterable[list[str]]:
+        return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=strict)
+
+    tops = {delimiter: list(islice(split(delimiter), MAX_ROWS_ABOVE_HEADER + 1)) for delimiter in ",;\t|"}
+    delimiter, number = _find_header(tops, header_names)
+    table = list(split(delimiter, strict=True))
+    width = max(index for index, name in enumerate(table[number - 1], 1) if name.strip())
+    if long := [
+        f"row {n}" for n, cells in enumerate(table, 1) if n > number and "".join(cells[width:]).strip()
+    ]:
         raise InputError(
-            f"no header row has two or more columns, one of them called {' or '.join(header_names)}."
+            f"there are more cells than the header has in {', '.join(long):.2000}. "
+            f"Name every column, quote values that hold {delimiter!r}, and write decimals with a point."
         )
-    header_number, delimiter, header = first
-    for name in filter(str.strip, header):
-        find_column(header, [name.strip()])  # Refuses a name that is used twice.
-    width = max(index for index, name in enumerate(header, 1) if name.strip())
-    rows, reference = {}, find_column(header, REFERENCE_COLUMNS)
-    table = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
-    for number, cells in islice(enumerate(table, 1), header_number, None):
-        if not all(map(_is_blank, cells[width:])):
-            raise InputError(
-                f"row {number} has more cells than the header. Quote values that hold {delimiter!r}."
-            )
-        if cells != header:
-            row = rows[number] = dict(zip(header, cells + [""] * len(header), strict=False))
-            if delimiter == ";" and reference and DECIMAL_COMMA.fullmatch(row[reference].strip()):
-                raise InputError(
-                    f"row {number} has the reference {row[reference]}, which looks like a decimal comma. "
-                    "Write decimals with a point, and a list with a space after each comma."
-                )
+    return _records(table, number)
+
+
+def _headers(table: list[list[str]], names: Sequence[str]) -> list[tuple[bool, int]]:
+    """Each row that may be the header, and whether it has a lone cell, which is more likely a title."""
+    return [
+        (sum(not is_blank(cell) for cell in cells) < 2, number)
+        for number, cells in enumerate(table[: MAX_ROWS_ABOVE_HEADER + 1], 1)
+        if set(map(_key, cells)) & set(map(_key, names))
+    ]
+
+
+def _find_header(tables: Mapping[str, list[list[str]]], names: Sequence[str]) -> tuple[str, int]:
+    """Which of the tables has the header, and in which row."""
+    if found := [(rank, key) for key, table in tables.items() for rank in _headers(table, names)]:
+        (_, number), key = min(found, key=lambda pair: pair[0])
+        return key, number
+    tops = (list(filter(None, cells)) for table in tables.values() for cells in table[:MAX_ROWS_ABOVE_HEADER])
+    first = next((cells for cells in tops if len(cells) > 1), [])
+    raise InputError(f"{no_column(first, names)} Rename the columns, or name them in the options.")
+
+
+def _records(table: list[list[str]], header_number: int) -> dict[int, Any]:
+    header = table[header_number - 1]
+    named = {name: index for index, name in enumerate(header) if name.strip()}
+    if len(set(map(_key, named))) < sum(not is_blank(name) for name in header):
+        for name in named:
+            find_column(header, [name])  # Refuses the name that is used twice.
+    rows = {
+        number: {name: cells[index] if index < len(cells) else "" for name, index in named.items()}
+        for number, cells in enumerate(table, 1)
+        if number > header_number and cells != header and "".join(cells).strip()
+    }
+    while rows:
+        label, *rest = filter(None, map(str.strip, table[(last := next(reversed(rows))) - 1]))
+        if not TOTAL.fullmatch(label) or any(map(str.isalpha, "".join(rest))):
+            break
+        say(f"Skipped row {last}, {label!r}, as a summary of the rows above it.")
+        del rows[last]
     return rows

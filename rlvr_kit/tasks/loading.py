@@ -6,37 +6,59 @@ from pathlib import Path
 from typing import Any
 
 from rlvr_kit.errors import InputError
-from rlvr_kit.tasks.code_rows import code_task
-from rlvr_kit.tasks.files import REFERENCE_COLUMNS, SUFFIXES, Row, find_column, read_rows, require_column
+from rlvr_kit.tasks.files import SUFFIXES, Row, find_column, read_rows
 from rlvr_kit.tasks.generators import GENERATORS, generate
+from rlvr_kit.tasks.references import reference_from as reference_from
+from rlvr_kit.tasks.rows import RowReader
 from rlvr_kit.tasks.task import Task, TaskSet
-
-PROMPT_COLUMNS = ("prompt", "question", "problem")
+from rlvr_kit.verifiers.base import as_verifier
 
 HUB_NAMES = {"gsm8k": ("openai/gsm8k", "main"), "openai/gsm8k": ("openai/gsm8k", "main")}
 
 
-def load_tasks(source: Any, **options: Any) -> TaskSet:
-    """Load tasks.
+def load_tasks(
+    source: Any,
+    *,
+    prompt_column: str | None = None,
+    reference_column: str | None = None,
+    sheet: str | None = None,
+    bad_rows: str = "stop",
+    verifier: Any = None,
+    **options: Any,
+) -> TaskSet:
+    """Load tasks, and print which columns they came from.
 
-    `source` is a generator's name ("arithmetic"), "gsm8k", a file, a folder with train and test files, a hub
-    id, a `datasets.Dataset`, a DataFrame, or a list of Tasks or dicts. Generators take the options
-    `difficulty` (1 to 5), `seed` and `size`.
+    source: a generator's name ("arithmetic"), "gsm8k", a file, a folder with train and test files, a hub id,
+        a `datasets.Dataset`, a DataFrame, or a list of Tasks or dicts.
+    prompt_column, reference_column: needed only where the columns have none of the usual names.
+    sheet: needed only where several sheets of an Excel file hold a table.
+    bad_rows: "stop" lists every blank, prose, date or decimal-comma reference in one error, "drop" lists
+        them and leaves them out, and "keep" takes all references unchecked.
+    verifier: judges which references are readable. Without it, MathVerifier judges a column of numbers.
+    options: for generators, `difficulty` (1 to 5), `seed` and `size`.
     """
+    if isinstance(verifier, Mapping):
+        verifier = {kind: as_verifier(each) for kind, each in verifier.items()}
+    elif verifier is not None:
+        verifier = as_verifier(verifier)
+    reader = RowReader(prompt_column, reference_column, bad_rows, verifier)
     if isinstance(source, str) and source in GENERATORS:
+        if prompt_column or reference_column or sheet:
+            raise InputError(f"{source} is generated, so it has no columns or sheets to name.")
         return generate(source, **options)
     if options:
-        raise InputError(f"Only generated tasks take options, so {', '.join(options)} cannot be used here.")
+        raise InputError(
+            f"Only generated tasks take {', '.join(options)}. "
+            "Other sources take prompt_column, reference_column, sheet, bad_rows and verifier."
+        )
     if isinstance(source, str | Path):
-        tasks = _load_named(source)
+        tasks = _load_named(source, reader, sheet)
     elif isinstance(source, TaskSet):
         tasks = source
     elif isinstance(source, Mapping) and "train" in source:
-        tasks = _from_splits(source, "custom")
-    elif hasattr(source, "iterrows"):
-        tasks = TaskSet(_from_rows(enumerate(source.to_dict("records"), 1), "the table"))
+        tasks = _from_splits(source, "custom", reader)
     elif isinstance(source, Iterable) and not isinstance(source, Mapping):
-        tasks = TaskSet(_from_rows(enumerate(source, 1), "the tasks"))
+        tasks = TaskSet(_from_table(source, "the table", reader))
     else:
         raise InputError(f"Cannot load tasks from a {type(source).__name__}. Give a name, a file or a list.")
     if not tasks:
@@ -44,76 +66,70 @@ def load_tasks(source: Any, **options: Any) -> TaskSet:
     return tasks
 
 
-def reference_from(value: Any) -> Any:
-    """The final answer of a worked solution in GSM8K's format. Any other value stays as it is."""
-    if isinstance(value, str) and (final := re.search(r"(?:^|\s)####([^#\n]*)\Z", value.rstrip())):
-        return final[1].strip()
-    return value
+def _load_named(source: str | Path, reader: RowReader, sheet: str | None) -> TaskSet:
+    def from_file(file: Path) -> Iterable[Task]:
+        rows = read_rows(file, reader.names["prompt"], sheet)
+        return reader.read(rows.items(), file.name).values()
 
-
-def task_from_row(row: Row) -> Task:
-    if task := code_task(row):
-        return task
-    kind = row[column] if (column := find_column(row, ["kind"])) else None
-    prompt, reference = require_column(row, PROMPT_COLUMNS), require_column(row, REFERENCE_COLUMNS)
-    return Task(prompt, reference_from(reference), kind.strip() if isinstance(kind, str) else "")
-
-
-def _load_named(source: str | Path) -> TaskSet:
     path = Path(source).expanduser()
     if source in HUB_NAMES and not path.exists():
-        return _from_hub(*HUB_NAMES[str(source)])
+        return _from_hub(*HUB_NAMES[str(source)], reader)
     if path.is_dir():
-        return _from_folder(path)
+        for suffix in SUFFIXES:
+            train, test = path / f"train{suffix}", path / f"test{suffix}"
+            if train.is_file():
+                return TaskSet(from_file(train), from_file(test) if test.is_file() else (), path.name)
+        raise InputError(f"The folder {path} has no train file, such as train.jsonl.")
     if path.exists() or isinstance(source, Path) or path.name.lower().endswith(SUFFIXES):
-        return TaskSet(_from_file(path), name=path.name)
+        return TaskSet(from_file(path), name=path.name)
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
-        return _from_hub(source, None)
+        return _from_hub(source, None, reader)
     raise InputError(
         f"{source!r} is not a file, a hub id or a built-in name ({', '.join(GENERATORS)}, gsm8k)."
     )
 
 
-def _from_file(path: Path) -> list[Task]:
-    return _from_rows(read_rows(path, PROMPT_COLUMNS).items(), str(path))
-
-
-def _from_folder(folder: Path) -> TaskSet:
-    for suffix in SUFFIXES:
-        train, test = folder / f"train{suffix}", folder / f"test{suffix}"
-        if train.is_file():
-            return TaskSet(_from_file(train), _from_file(test) if test.is_file() else (), folder.name)
-    raise InputError(f"The folder {folder} has no train file, such as train.jsonl.")
-
-
-def _from_hub(hub_id: str, configuration: str | None) -> TaskSet:
+def _from_hub(hub_id: str, configuration: str | None, reader: RowReader) -> TaskSet:
     import datasets
 
     try:
         splits = datasets.load_dataset(hub_id, configuration)
     except (OSError, ValueError) as error:
         raise InputError(f"There is no file {hub_id}, and it did not load from the hub: {error}") from None
-    return _from_splits(splits, hub_id)
+    return _from_splits(splits, hub_id, reader)
 
 
-def _from_splits(splits: Mapping[str, Iterable[Row]], name: str) -> TaskSet:
+def _from_splits(splits: Mapping[str, Any], name: str, reader: RowReader) -> TaskSet:
     if "train" not in splits:
         raise InputError(
             f"{name} has no train split, only {', '.join(splits)}. Pass one of them as a Dataset."
         )
-    held_out = splits.get("test") or splits.get("validation") or ()
-    return TaskSet(
-        _from_rows(enumerate(splits["train"], 1), name), _from_rows(enumerate(held_out, 1), name), name
-    )
+    train = _from_table(splits["train"], f"{name} (train)", reader)
+    for split in ("test", "validation"):
+        if held_out := _from_table(splits.get(split, ()), f"{name} ({split})", reader):
+            break
+    return TaskSet(train, held_out, name)
 
 
-def _from_rows(rows: Iterable[tuple[int, Any]], where: str) -> list[Task]:
-    tasks = []
-    for number, row in rows:
-        try:
-            if not isinstance(row, Task | Mapping):
-                raise InputError(f"Expected a Task or a dict, not {row!r}.")
-            tasks.append(row if isinstance(row, Task) else task_from_row(row))
-        except InputError as error:
-            raise InputError(f"Row {number} of {where}: {error}") from None
-    return tasks
+def _from_table(table: Any, where: str, reader: RowReader) -> list[Task]:
+    rows = _frame_rows(table) if hasattr(table, "iterrows") else table
+    return list(reader.read(enumerate(rows, 1), where).values())
+
+
+def _frame_rows(frame: Any) -> Iterable[Row]:
+    """A DataFrame's rows in Python's own types, with None for every kind of missing value."""
+    for name in frame.columns[frame.columns.duplicated()]:
+        find_column(frame.columns, [name])  # Refuses it.
+    columns = []
+    for _, column in frame.items():
+        if column.dtype.kind == "f" and column.hasnans and column.dropna().map(_is_whole).all():
+            column = column.astype("Int64")  # One missing value turns a column of integers into floats.
+        cells = (
+            None if missing else cell for cell, missing in zip(column.tolist(), column.isna(), strict=True)
+        )
+        columns.append([cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells])
+    return (dict(zip(frame.columns, cells, strict=True)) for cells in zip(*columns, strict=True))
+
+
+def _is_whole(number: float) -> bool:
+    return number % 1 == 0 and abs(number) <= 2**53

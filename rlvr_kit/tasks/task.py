@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +21,15 @@ def fingerprint(content: Any) -> str:
 
 def prompt_text(prompt: Prompt) -> str:
     return prompt if isinstance(prompt, str) else "\n\n".join(message["content"] for message in prompt)
+
+
+def _printable(value: Any) -> Any:
+    """Python will not print an int of over 4,300 digits, or write it as JSON, but will the equal Decimal."""
+    if isinstance(value, dict):
+        return {key: _printable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_printable, value))
+    return Decimal(value) if isinstance(value, int) and abs(value) >= 10**4300 else value
 
 
 @dataclass(frozen=True)
@@ -41,9 +51,13 @@ class Task:
             for message in self.prompt
         )
         if not (is_chat or isinstance(self.prompt, str)):
-            raise InputError(f"A prompt is text or a list of chat messages, not {self.prompt!r}.")
+            raise InputError(f"A prompt is text or a list of chat messages, not {self.prompt!r:.200}.")
         if not self.text.strip():
             raise InputError("The prompt is blank.")
+        try:
+            repr(self.reference)
+        except ValueError:
+            object.__setattr__(self, "reference", _printable(self.reference))
 
     @cached_property
     def id(self) -> str:

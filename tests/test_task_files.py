@@ -1,0 +1,314 @@
+"""Files as people save them, read by both `load_tasks` and `grade_file`."""
+
+import csv
+import datetime
+import gzip
+import io
+import json
+import re
+import sys
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rlvr_kit as rk
+from rlvr_kit.resources import DATA
+from rlvr_kit.runs.grade_file import grade_file, save_as_run
+from rlvr_kit.tasks import files
+
+TYPED = ["007", "1/2", "NA", "12345678901234567890", "1,500", "1,-2", "1, 5", "2.50", "3만"]
+MATH = rk.MathVerifier()
+
+
+def save(path, table):
+    """The first row is the header. In a workbook, a cell may be a pair of value and number format."""
+    header, *rows = table
+    if path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for row, cells in enumerate(table, 1):
+            for column, cell in enumerate(cells, 1):
+                value, style = cell if isinstance(cell, tuple) else (cell, None)
+                written = book.active.cell(row, column, value)
+                written.number_format = style or written.number_format
+        book.save(path)
+    elif path.suffix in (".csv", ".tsv"):
+        with path.open("w", encoding="utf-8-sig", newline="") as file:
+            csv.writer(file, delimiter=";" if path.suffix == ".csv" else "\t").writerows(table)
+    elif path.suffix == ".parquet":
+        pd.DataFrame(rows, columns=header).to_parquet(path)
+    else:
+        records = [json.dumps(dict(zip(header, row, strict=True))) for row in rows]
+        path.write_text("\n".join(records) if path.suffix == ".jsonl" else f"[{','.join(records)}]", "utf-8")
+    return path
+
+
+def with_references(references):
+    return [{"question": f"Task {n}", "answer": reference} for n, reference in enumerate(references)]
+
+
+def references(source, **options):
+    return [task.reference for task in rk.load_tasks(source, **options)]
+
+
+def reported(error):
+    """Each cause's first words, with its rows."""
+    lines = [line for line in str(error).splitlines() if line.startswith("  ")]
+    return {" ".join(line.split()[:5]).strip(":,"): re.findall(r"row (\d+)", line) for line in lines}
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".json", ".csv", ".tsv", ".xlsx", ".parquet"])
+def test_every_format_keeps_references_as_typed(tmp_path, capsys, suffix):
+    rows = [[f"문제 {n}", "Add.", text, f"<answer>{text}</answer>", "2"] for n, text in enumerate(TYPED)]
+    path = save(tmp_path / f"t{suffix}", [["PROBLEM", "Solution", "Answer ", "Response", "Level"], *rows])
+    tasks = rk.load_tasks(path)
+    assert tasks == [rk.Task(f"문제 {n}", text) for n, text in enumerate(TYPED)]
+    assert {task.difficulty for task in tasks} == {2}
+    assert (
+        "prompt from 'PROBLEM', reference from 'Answer ', difficulty from 'Level'" in capsys.readouterr().out
+    )
+    assert [(row.task, row.rollout["correct"]) for row in grade_file(path, MATH)] == [
+        (t, True) for t in tasks
+    ]
+    assert "completion from 'Response'" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".xlsx"])
+def test_columns_can_be_named(tmp_path, suffix):
+    path = save(tmp_path / f"t{suffix}", [["Frage", "answer", "Lösung", "Modell"], ["1+1", "x", "2", "2"]])
+    named = {"prompt_column": "frage", "reference_column": "LÖSUNG"}
+    assert rk.load_tasks(path, **named) == [rk.Task("1+1", "2")]
+    assert grade_file(path, MATH, completion_column="Modell", **named)[0].rollout["correct"]
+    with pytest.raises(rk.InputError, match=r"No column is called prompt.*Found: Frage, answer"):
+        rk.load_tasks(path)
+    with pytest.raises(rk.InputError, match="No column is called typo"):
+        grade_file(path, MATH, completion_column="Modell", prompt_column="typo")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_titles_blank_rows_repeated_headers_and_totals_are_no_tasks(tmp_path, capsys, suffix):
+    header = ["", "Question", "Answer", "Completion"]
+    table = [
+        ["Problem", "", "", ""],
+        [],
+        header,
+        ["", "Sum", "2", "2"],
+        ["", " "],
+        header,
+        ["", "2+2", "4", "5"],
+    ]
+    path = save(tmp_path / f"t{suffix}", [*table, [], ["", "Total:", "6", "7"]])
+    assert rk.load_tasks(path) == [rk.Task("Sum", "2"), rk.Task("2+2", "4")]
+    assert "Skipped row 9, 'Total:'" in capsys.readouterr().out
+    assert [row.number for row in grade_file(path, MATH)] == [4, 7]
+    assert references(save(path, [["question", "answer"], ["total", "합계"]])) == ["합계"]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_bad_references_are_reported_together_and_can_be_dropped_or_kept(tmp_path, capsys, suffix):
+    cells = ["1", "", "The answer is probably four", "2-Jan", "1,5", "2,125", " ", "1.23457E+19", "0,125 kg"]
+    rows = [[f"Task {n}", cell, "1"] for n, cell in enumerate(cells)] + [["", "3", "3"]]
+    path = save(tmp_path / f"t{suffix}", [["question", "answer", "completion"], *rows])
+    expected = {
+        "The reference is blank: row": ["3", "8"],
+        "The reference is prose, with": ["4"],
+        "The reference is a date": ["5"],
+        "The reference looks like a": ["6", "10"],
+        "The reference is a long": ["9"],
+    }
+    with pytest.raises(rk.BadReferenceError, match="bad_rows='drop'") as error:
+        rk.load_tasks(path)
+    assert reported(error.value) == expected | {"The prompt is blank: row": ["11"]}
+    with pytest.raises(rk.BadReferenceError) as error:
+        grade_file(path, MATH)
+    assert reported(error.value) == expected
+    assert references(path, bad_rows="drop") == ["1", "2,125"]
+    assert reported(capsys.readouterr().out).items() >= expected.items()
+    assert [row.number for row in grade_file(path, MATH, bad_rows="drop")] == [2, 7, 11]
+    assert references(with_references(cells), bad_rows="keep") == cells
+
+
+def test_excel_numbers_come_back_as_they_were_typed(tmp_path):
+    cells = [72, 72.0, 0.1 + 0.2, 1e-7, (0.125, "0%"), (7, "000"), (1500, "#,##0"), (5, '0"%"'), True]
+    cells += [123456789012345, (6.02e23, "0.00E+00")]
+    path = save(tmp_path / "t.xlsx", [["question", "answer"], *([n, cell] for n, cell in enumerate(cells))])
+    assert references(path) == [
+        *("72", "72", "0.3", "0.0000001", "12.5%", "007", "1500", "5", "TRUE"),
+        *("123456789012345", "602" + "0" * 21),
+    ]
+
+
+def test_cells_that_excel_has_changed_are_reported(tmp_path):
+    cells = [1, datetime.date(2026, 1, 2), datetime.time(3, 4), 12345678901234567890, 1e19, "#DIV/0!", "=1+1"]
+    path = save(tmp_path / "t.xlsx", [["question", "answer"], *(["Q", cell] for cell in cells), ["#REF!", 1]])
+    with pytest.raises(rk.BadReferenceError) as error:
+        rk.load_tasks(path, verifier=lambda completion, reference: True)
+    assert list(reported(error.value).values()) == [["3", "4"], ["5", "6"], ["7"], ["8"], ["9"]]
+    assert re.search("(?s)a date.*last digits.*spreadsheet error.*no saved result.*prompt", str(error.value))
+
+
+def rewrite_sheet(path, old, new):
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    sheet = "xl/worksheets/sheet1.xml"
+    parts[sheet], count = re.subn(old, new, parts[sheet])
+    assert count
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+
+
+def test_a_formula_gives_its_saved_result_and_a_wrong_sheet_size_hides_no_row(tmp_path):
+    path = save(tmp_path / "t.xlsx", [["question", "answer"], ["1+1", "=1+1"], ["1+2", 3]])
+    rewrite_sheet(path, rb"<v ?/>|<v></v>", b"<v>2</v>")
+    rewrite_sheet(path, b"A1:B3", b"A1:A1")
+    assert references(path) == ["2", "3"]
+    rewrite_sheet(path, b"</sheetData>", b"")
+    with pytest.raises(rk.InputError, match="damaged"):
+        rk.load_tasks(path)
+
+
+def test_the_sheet_with_a_table_is_found_and_two_need_a_choice(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "t.xlsx"
+    book.active.append(["Read me first"])
+    for name, answer in [("Old", 1), ("Week 1", 2)]:
+        sheet = book.create_sheet(name)
+        for row in [["Question"], ["question", "answer"], ["Q", answer]]:
+            sheet.append(row)
+        sheet.merge_cells("A1:B1")
+    book.save(path)
+    with pytest.raises(rk.InputError, match=r"\['Old', 'Week 1'\] each hold a table"):
+        rk.load_tasks(path)
+    with pytest.raises(rk.InputError, match="no sheet 'Week 2'"):
+        rk.load_tasks(path, sheet="Week 2")
+    book["Old"].sheet_state = "hidden"
+    book.save(path)
+    assert (references(path), references(path, sheet="Old")) == (["2"], ["1"])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        ["Seoul", "the one that is on the left", "1945", "See no evil"],
+        ["2026-01-02", "2026-03-04"],
+        [None, None],
+        ["", ""],
+        [{"name": "Ada", "total": 12.5}, [], [{"kind": "max_words", "count": 80}]],
+        ['{"total": 12.5}', r'{"pattern": "\\boxed{5}"}', '[{"name": "f", "arguments": {"x": 1}}]'],
+        ["def f(x):\n    return x + 1", "assert f(1) == 2"],
+        [True, False, 0],
+        ["1", "2", "no solution", "x = 1 or x = 2", "5 square feet", "0.5"][::-1],
+    ],
+)
+def test_references_that_are_rightly_not_numbers_load_unchanged(column):
+    assert references(with_references(column)) == column
+
+
+def test_each_kind_is_judged_apart_and_a_verifier_has_the_last_word():
+    rows = with_references(["1", "2", "3", "this is a whole sentence"])
+    assert len(rk.load_tasks(rows, verifier=lambda completion, reference: completion == reference)) == 4
+    assert references([*rows[:3], {"prompt": "Be brief.", "answer": None, "kind": "format"}])[-1] is None
+    assert references(with_references(["Seoul", "N/A"]), verifier={"": MATH}, bad_rows="drop") == ["Seoul"]
+    assert references(with_references(["Seoul", ""]), bad_rows="drop") == ["Seoul"]
+    with pytest.raises(rk.VerifierError, match="row 4"):
+        rk.load_tasks(rows, verifier=lambda completion, reference: int(reference) > 0)
+    with pytest.raises(rk.InputError, match="bad_rows must be"):
+        rk.load_tasks(rows, bad_rows=True)
+
+
+def test_a_worked_solution_yields_its_final_answer():
+    solutions = [
+        r"First \boxed{3}. Halving that gives $\boxed{\frac{3}{2}}$.",
+        "2 + 2\n#### 4",
+        r"\boxed{1,2}",
+    ]
+    rows = [{"problem": "Q", "solution": text, "level": "Level 5"} for text in solutions]
+    assert references(rows) == [r"\frac{3}{2}", "4", "1,2"]
+    assert rk.load_tasks(rows)[0].difficulty == "Level 5"
+
+
+def test_a_comma_among_latex_is_a_list(capsys):
+    column = [rf"\sqrt{{{n}}}" for n in range(10)] + ["-2,1"]
+    assert references(with_references(column)) == column
+    assert "'-2,1' in row 11 are read as lists" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".parquet", ".csv"])
+def test_the_assistants_closing_message_is_the_answer_and_never_part_of_the_prompt(tmp_path, suffix):
+    asked = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "1+1?"}]
+    chat = [*asked, {"role": "assistant", "content": "It is <answer>2</answer>"}]
+    cell = json.dumps(chat) if suffix == ".csv" else chat
+    path = save(tmp_path / f"t{suffix}", [["Messages"], [cell]])
+    assert rk.load_tasks(path) == [rk.Task(asked, "2")]
+    save(path, [["messages", "answer"], [cell, "3"]])
+    assert rk.load_tasks(path) == [rk.Task(asked, "3")]
+    assert grade_file(path, MATH)[0].rollout["answer"] == "2"
+
+
+def test_a_data_frame_with_missing_values():
+    frame = pd.DataFrame({"Question": ["a", "b", None, "d"], "Answer": [72, np.nan, np.nan, 5]})
+    for table in (frame, frame.convert_dtypes(), {"train": frame, "test": frame}):
+        with pytest.raises(rk.BadReferenceError, match=r"blank: row 2\n"):
+            rk.load_tasks(table)
+        assert list(map(repr, references(table, bad_rows="drop"))) == ["72", "5"]
+    odd = pd.DataFrame({"question": list("abcd"), "answer": [1, pd.Timestamp(2026, 1, 2), pd.NaT, 2.0**70]})
+    assert references(odd, bad_rows="drop") == [1]
+    chat = [{"role": "user", "content": "Hi"}]
+    assert rk.load_tasks(pd.DataFrame([{"prompt": np.array(chat), "answer": 1}]))[0].prompt == chat
+    with pytest.raises(rk.InputError, match="More than one column"):
+        rk.load_tasks(pd.DataFrame([["a", 1, 2, 3]], columns=["question", "answer", "x", "x"]))
+
+
+def test_an_integer_of_any_length_has_an_id_and_can_be_graded_and_saved(tmp_path):
+    huge, digits = 10**5000, "1" + "0" * 5000
+    assert rk.Task("Q", huge).reference == huge
+    assert len({rk.Task("Q", value).id for value in (huge, huge + 1, {"n": [huge]})}) == 3
+    (tmp_path / "t.jsonl").write_text(f'{{"completion": {digits}, "answer": {digits}}}', "utf-8")
+    save_as_run(grade_file(tmp_path / "t.jsonl", MATH), tmp_path / "run", {})
+    assert rk.load_run(tmp_path / "run").rollouts.correct.tolist() == [True]
+
+
+def test_a_file_that_unpacks_beyond_the_limit_is_refused(tmp_path, monkeypatch):
+    table = [["question", "answer"], *([f"{n} " + "a" * 30_000, "1"] for n in range(10))]
+    paths = [save(tmp_path / f"t{suffix}", table) for suffix in (".jsonl", ".xlsx", ".parquet")]
+    (tmp_path / "t.jsonl.gz").write_bytes(gzip.compress(paths[0].read_bytes()))
+    monkeypatch.setattr(files, "MAX_BYTES", 100_000)
+    for path in [*paths, tmp_path / "t.jsonl.gz"]:
+        with pytest.raises(rk.InputError, match="over 100,000 bytes"):
+            rk.load_tasks(path)
+
+
+def test_loading_can_speak_where_the_output_has_no_korean(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert references([{"문제": "1+1", "정답": "2"}]) == ["2"]
+
+
+CELLS = st.text('ab1,;|\t"\n\r 가', min_size=1).map(lambda text: f"x{text}")
+
+
+@settings(max_examples=40)
+@given(
+    rows=st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=4), suffix=st.sampled_from([".csv", ".tsv"])
+)
+def test_any_cells_survive_a_round_trip(tmp_path_factory, rows, suffix):
+    path = save(tmp_path_factory.getbasetemp() / f"cells{suffix}", [["question", "answer"], *rows])
+    assert [tuple(row.values()) for row in files.read_rows(path, ["question"]).values()] == rows
+
+
+def test_the_example_file_is_right():
+    tasks = rk.load_tasks(DATA / "own_tasks.csv")
+    assert len({task.prompt for task in tasks}) == len(tasks) == 320
+    assert all(str(sum(map(int, re.findall(r"\d+", task.prompt)))) == task.reference for task in tasks)
+
+
+def test_real_math_references_are_not_taken_for_faults(shared_data):
+    rows = files.read_rows(shared_data / "math" / "real.jsonl", ["completion"]).values()
+    worked = [row for row in rows if row["kind"] == "math500-solution"]
+    given = [row["reference"] for row in worked]
+    assert references(with_references(given)) == given
+    taken = references(with_references(row["completion"] for row in worked))
+    assert all(MATH(f"<answer>{a}</answer>", b).correct for a, b in zip(taken, given, strict=True))
