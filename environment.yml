@@ -1,13 +1,13 @@
 # conda env create -f environment.yml
-# conda-forge's torch comes with CUDA only where there is an NVIDIA GPU. The other dependencies are listed
-# once, in pyproject.toml.
+# The dependencies are listed once, in pyproject.toml. On Linux this takes torch's CUDA build, of several GB;
+# without a GPU, `python start.py` downloads far less. conda-forge's own torch is smaller, but it brings a
+# NumPy built on MKL, which does not load in the code sandbox.
 name: rlvr-kit
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - python>=3.11
-  - pytorch>=2.11
   - pip
   - pip:
       - --editable .
