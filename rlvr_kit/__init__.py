@@ -28,8 +28,10 @@ if os.access("/sys/kernel/mm/transparent_hugepage", os.F_OK):
 
 _HOMES = {
     "BadReferenceError": "errors",
+    "Bonus": "rewards",
     "CodeVerifier": "verifiers.code",
     "ConstraintVerifier": "verifiers.constraints",
+    "Curriculum": "curriculum",
     "FieldVerifier": "verifiers.fields",
     "FormatVerifier": "verifiers.format",
     "InputError": "errors",

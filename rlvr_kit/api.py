@@ -1,11 +1,12 @@
 """`train`: checks its input, then joins a training job to the live figure."""
 
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from rlvr_kit.errors import InputError
-from rlvr_kit.runs.grading import as_verifiers, check_references
+from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references
 from rlvr_kit.runs.run import Run, load_run
 from rlvr_kit.runs.writer import check_unused
 from rlvr_kit.tasks.loading import load_tasks
@@ -27,7 +28,7 @@ def train(
     resume: bool = False,
     **more: Any,
 ) -> Run:
-    """Train a model by GRPO, with a verifier's score as the reward, and return the run.
+    """Train a model by GRPO or PPO, with a verifier's score as the reward, and return the run.
 
     Whatever you leave out is picked to suit the hardware and the model, and printed.
 
@@ -41,24 +42,41 @@ def train(
 
     More settings: prompts_per_step, group_size, max_new_tokens, learning_rate, temperature, top_p,
     instruction (added to bare questions; "" for none), lora, device, precision, checkpoint_every, eval_every,
-    save_model. Any other goes to TRL's GRPOConfig, such as beta or loss_type.
+    greedy_eval, probes, save_model, threads; bonuses and task_weight; curriculum, resample and
+    max_completions; algorithm and gae_lambda. Any other goes to TRL's GRPOConfig, such as beta or loss_type.
     """
     settings = Settings.parse(model=model, steps=steps, seed=seed, **more)
     if resume and out is None:
         raise InputError("resume=True needs `out`, the folder of the run.")
     if not resume and os.environ.get("RANK", "0") == "0":
         check_unused(out)
+    live = LiveFigure()
+    folder = run_training(*checked_inputs(tasks, verifier, eval_tasks), settings, out, resume, live)
+    live(folder, final=True)
+    return load_run(folder)
+
+
+def checked_inputs(tasks: Any, verifier: Any, eval_tasks: Any) -> tuple[TaskSet, Verifiers]:
+    """The tasks with their held-out split, and a verifier that can read all their references."""
     verifier, tasks = as_verifiers(verifier), load_tasks(tasks)
     if eval_tasks is not None:
         eval_tasks = [] if isinstance(eval_tasks, list) and not eval_tasks else load_tasks(eval_tasks)
     train_tasks, held_out = split_tasks(tasks, eval_tasks)
     check_references(verifier, [*tasks, *held_out])
+    return TaskSet(train_tasks, held_out, tasks.name), verifier
 
+
+def run_training(
+    tasks: TaskSet,
+    verifier: Verifiers,
+    settings: Settings,
+    out: str | Path | None,
+    resume: bool,
+    after_step: Callable[[Path], None],
+    siblings: Sequence[Path] = (),
+) -> Path:
     # Only now, since torch takes seconds to load.
-    from rlvr_kit.training import job, memory, preparation, progress
+    from rlvr_kit.training import job, memory, preparation, presets, progress
 
-    live, split = LiveFigure(), TaskSet(train_tasks, held_out, tasks.name)
-    with memory.reused_memory(), progress.quiet_loading():
-        folder = job.Job(preparation.prepare(split, verifier, settings)).run(out, resume, live)
-    live(folder, final=True)
-    return load_run(folder)
+    with memory.reused_memory(), presets.cpu_threads(settings.threads), progress.quiet_loading():
+        return job.Job(preparation.prepare(tasks, verifier, settings), siblings).run(out, resume, after_step)

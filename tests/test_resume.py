@@ -208,13 +208,13 @@ def test_a_fingerprint_follows_constants_and_helpers_but_not_state():
 
 
 def test_a_finished_run_lets_go_of_its_model(train, tmp_path, monkeypatch):
-    weights, real = [], trainer.ScheduledTrainer.train
+    weights, real = [], trainer.PlannedTrainer.train
 
     def spy(self, **options):
         weights.append(weakref.ref(next(self.model.parameters())))
         return real(self, **options)
 
-    monkeypatch.setattr(trainer.ScheduledTrainer, "train", spy)
+    monkeypatch.setattr(trainer.PlannedTrainer, "train", spy)
     gc.disable()
     try:
         train(tmp_path, steps=1)

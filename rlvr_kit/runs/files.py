@@ -1,7 +1,9 @@
 """The files of a run folder, and how its append-only logs are written and read. See docs/run-format.md."""
 
+import gzip
 import json
 import os
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ TASKS = "tasks.jsonl"
 ROLLOUTS = "rollouts.jsonl"
 STEPS = "steps.jsonl"
 EVALS = "evals.jsonl"
+PROBES = "probes.jsonl"
 ZEROS = "zeros.txt"
 MODEL = "model"
 CHECKPOINTS = "checkpoints"
@@ -37,8 +40,18 @@ def append_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
     append_text(path, "".join(to_json(row) + "\n" for row in rows))
 
 
+def compressed(path: Path) -> Path:
+    """Where a recorded run keeps this log."""
+    return path.with_name(f"{path.name}.gz")
+
+
 def whole_lines(path: Path) -> memoryview:
     """A log's bytes, less a last line that a crash or a live writer has left unfinished."""
+    if not path.exists() and (packed := compressed(path)).exists():
+        try:
+            return memoryview(gzip.decompress(packed.read_bytes()))
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{packed} is damaged: {error}") from None
     content = path.read_bytes() if path.exists() else b""
     return memoryview(content)[: content.rfind(b"\n") + 1]
 

@@ -33,11 +33,36 @@ FREE_TO_CHANGE = {
 FREE_TO_CHANGE |= {
     "checkpoint_every",
     "eval_every",
+    "greedy_eval",
+    "threads",
     "save_model",
     "per_device_train_batch_size",
     "gradient_checkpointing",
     "activation_checkpointing",
 }
+# These play no part until the first step.
+TRAINING_ONLY = {"steps", "learning_rate", "algorithm", "gae_lambda", "bonuses", "task_weight", "curriculum"}
+TRAINING_ONLY |= {
+    "resample",
+    "max_completions",
+    "eval_every",
+    "save_model",
+    "updates_per_step",
+    "difficulties",
+}
+TRAINING_ONLY |= {"grpo", "scale_rewards", "loss_type", "beta", "num_iterations"}
+
+
+def start_alike(*headers: dict[str, Any]) -> bool:
+    """Whether these runs give the same answers before training."""
+    starts = [
+        [
+            {k: v for k, v in part.items() if k not in TRAINING_ONLY}
+            for part in (h["settings"], h["settings"].get("grpo", {}), h["fingerprints"], h["versions"])
+        ]
+        for h in headers
+    ]
+    return all(start == starts[0] for start in starts)
 
 
 def recordable(settings: dict[str, Any]) -> dict[str, Any]:

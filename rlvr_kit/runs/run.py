@@ -1,5 +1,6 @@
 """Opens a run folder, be it live, finished, crashed or recorded. Reading never changes it."""
 
+import math
 from copy import copy
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ import pyarrow.json
 
 from rlvr_kit.errors import InputError
 from rlvr_kit.runs import files
+from rlvr_kit.runs.pass_rates import pass_rates
 from rlvr_kit.runs.statistics import EVAL_COLUMNS, evaluation_table, step_figures
 from rlvr_kit.tasks.task import Task
 
@@ -32,6 +34,7 @@ class Run:
         self.settings: dict[str, Any] = header["settings"]
         self.versions: dict[str, str] = header["versions"]
         self.fingerprints: dict[str, str] = header["fingerprints"]
+        self.finished: bool = header.get("finished", False)
         self._evals = files.read_log(self.path / files.EVALS)
         steps = files.read_log(self.path / files.STEPS)
         self.steps: pd.DataFrame = (
@@ -45,11 +48,14 @@ class Run:
     def tasks(self) -> dict[str, Task]:
         """The tasks that the run used, by id."""
         rows = files.read_log(self.path / files.TASKS)
-        return {row["id"]: Task(row["prompt"], row["reference"], row["kind"]) for row in rows}
+        return {
+            row["id"]: Task(row["prompt"], row["reference"], row["kind"], difficulty=row.get("difficulty"))
+            for row in rows
+        }
 
     @cached_property
     def rollouts(self) -> pd.DataFrame:
-        """A row for each completion that was trained on, with its prompt and reference."""
+        """A row for each completion that training generated, with its prompt and reference."""
         rollouts = _read_rollouts(self.path / files.ROLLOUTS)
         finished = rollouts[rollouts.step.isin(self.steps.step)]
         return self._with_tasks(finished.reset_index(drop=True))
@@ -60,9 +66,21 @@ class Run:
         rows = [
             {"step": e["step"], "decoding": e["decoding"], **row}
             for e in self._evals
-            for row in e["rollouts"]
+            for row in e.get("rollouts", ())
         ]
         return self._with_tasks(pd.DataFrame(rows) if rows else _no_rollouts().assign(decoding=""))
+
+    @cached_property
+    def probes(self) -> pd.DataFrame:
+        """A row for each probe, before training (step 0) and after."""
+        rows = files.read_log(self.path / files.PROBES)
+        return pd.DataFrame(rows, columns=None if rows else ["step", "probe", "value", "items"])
+
+    @cached_property
+    def pass_rates(self) -> pd.DataFrame:
+        """A row a group: its prompt's pass rate, and whether the curriculum had then retired it."""
+        curriculum = self.settings.get("curriculum")
+        return pass_rates(self.rollouts, curriculum["retire_after"] if curriculum else math.inf)
 
     def by_kind(self) -> dict[str, Self]:
         """The run as each kind of task saw it, less the trainer's own figures such as the loss."""

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from rlvr_kit.verifiers.shape import is_formatted, is_formatted_but_empty
+
 Z_95 = NormalDist().inv_cdf(0.975)
 EVAL_COLUMNS = [
     "step",
@@ -17,6 +19,8 @@ EVAL_COLUMNS = [
     "score",
     "length",
     "truncated",
+    "formatted",
+    "empty_answer",
 ]
 
 
@@ -30,11 +34,18 @@ def wilson_interval(successes: float, trials: int) -> tuple[float, float]:
     return max(0.0, min(share, centre - radius)), min(1.0, max(share, centre + radius))
 
 
+def _shapes(rollouts: pd.DataFrame) -> pd.DataFrame:
+    texts = rollouts.completion.tolist()
+    shapes = {"formatted": map(is_formatted, texts), "empty_answer": map(is_formatted_but_empty, texts)}
+    return pd.DataFrame({name: list(flags) for name, flags in shapes.items()}, rollouts.index, dtype=float)
+
+
 def evaluation_figures(rollouts: pd.DataFrame) -> dict[str, Any]:
     """Of held-out completions, one a task."""
     correct, total = int(rollouts.correct.sum()), len(rollouts)
     low, high = wilson_interval(correct, total)
     means = {name: float(rollouts[name].mean()) for name in ("score", "length", "truncated")}
+    means |= _shapes(rollouts).mean().to_dict()
     return {"correct": correct, "total": total, "accuracy": correct / total, "low": low, "high": high} | means
 
 
@@ -49,7 +60,8 @@ def evaluation_table(rollouts: pd.DataFrame) -> pd.DataFrame:
 
 def step_figures(rollouts: pd.DataFrame) -> pd.DataFrame:
     """A row a step. Accuracy, all-0 and all-1 come from the score; `no_gradient` comes from the reward."""
-    groups = rollouts.groupby(["step", "group"])[["score", "reward"]]
+    bonuses = [column for column in rollouts if column.startswith("bonus_")]
+    groups = rollouts.groupby(["step", "group"])[["score", "reward", *bonuses]]
     lowest, highest = groups.min(), groups.max()
     all_zero, all_one = highest.score == 0, lowest.score == 1
     shares = pd.DataFrame(
@@ -59,8 +71,12 @@ def step_figures(rollouts: pd.DataFrame) -> pd.DataFrame:
             "all_one": all_one,
             "no_gradient": lowest.reward == highest.reward,
         }
+        | {column.replace("bonus_", "varied_", 1): lowest[column] < highest[column] for column in bonuses}
     )
     components = [column for column in rollouts if column.startswith("reward_")]
-    averaged = rollouts[["reward", "correct", "score", *components, "length", "truncated"]].astype(float)
-    means = averaged.groupby(rollouts.step).mean().rename(columns={"correct": "accuracy"})
+    averaged = rollouts[["reward", "correct", "score", *components, *bonuses, "length", "truncated"]].astype(
+        float
+    )
+    steps = pd.concat([averaged, _shapes(rollouts)], axis=1).groupby(rollouts.step)
+    means = steps.mean().rename(columns={"correct": "accuracy"}).assign(completions=steps.size())
     return means.join(shares.groupby("step").mean()).reset_index()

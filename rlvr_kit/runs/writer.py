@@ -41,6 +41,7 @@ def check_unused(out: str | Path | None) -> None:
         files.ROLLOUTS,
         files.STEPS,
         files.EVALS,
+        files.PROBES,
         files.ZEROS,
         files.MODEL,
         files.CHECKPOINTS,
@@ -83,7 +84,7 @@ class RunWriter:
 
     def rewind(self, step: int) -> None:
         """Continue an existing run after `step`. Later rows stay in the files, superseded."""
-        for name in (files.TASKS, files.STEPS, files.ROLLOUTS, files.EVALS):
+        for name in (files.TASKS, files.STEPS, files.ROLLOUTS, files.EVALS, files.PROBES):
             if (path := self.folder / name).exists():
                 os.truncate(path, len(files.whole_lines(path)))
                 if name != files.TASKS:
@@ -111,20 +112,32 @@ class RunWriter:
         files.append_rows(self.folder / files.EVALS, [summary | {"rollouts": rollouts}])
         return summary
 
+    def add_probes(self, step: int, rows: Rows) -> None:
+        files.append_rows(self.folder / files.PROBES, ({"step": step, **row} for row in rows))
+
     def close(self) -> None:
         self._lock.release()
 
     def _add_tasks(self, tasks: Iterable[Task]) -> None:
         new = {task.id: task for task in tasks if task.id not in self._task_ids}
         rows = (
-            {"id": t.id, "prompt": t.prompt, "reference": t.reference, "kind": t.kind} for t in new.values()
+            {
+                "id": t.id,
+                "prompt": t.prompt,
+                "reference": t.reference,
+                "kind": t.kind,
+                "difficulty": t.difficulty,
+            }
+            for t in new.values()
         )
         files.append_rows(self.folder / files.TASKS, rows)
         self._task_ids |= new.keys()
 
 
 def _numbers(rollouts: Rows) -> pd.DataFrame:
-    return pd.DataFrame([{key: v for key, v in row.items() if not isinstance(v, str)} for row in rollouts])
+    """No text becomes an Arrow string, which cannot hold half a character."""
+    numbers = pd.DataFrame([{key: v for key, v in row.items() if not isinstance(v, str)} for row in rollouts])
+    return numbers.assign(completion=pd.Series([row["completion"] for row in rollouts], dtype=object))
 
 
 def _without_nan(row: dict[str, Any]) -> dict[str, Any]:

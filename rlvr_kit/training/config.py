@@ -105,8 +105,12 @@ def build_config(
             "that a device gets each step (prompts_per_step × group_size)."
         )
     accumulation = accumulation or rows // size
-    updates_per_step = rows // (size * accumulation) * settings.grpo.get("num_iterations", 1)
+    passes = settings.grpo.get("num_iterations", 2 if settings.algorithm == "ppo" else 1)
+    updates_per_step = rows // (size * accumulation) * passes
+    if settings.algorithm == "ppo" and updates_per_step < 2:
+        raise InputError("PPO needs two updates a batch, or its clipping never acts. Raise num_iterations.")
     defaults: dict[str, Any] = {
+        "num_iterations": passes,
         "lr_scheduler_type": "constant_with_warmup" if settings.grpo.get("warmup_steps") else "constant",
         "disable_dropout": True,
         "pad_to_multiple_of": None,

@@ -3,7 +3,7 @@
 With several processes, only the main one has a writer, and only it evaluates and prints.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from traceback import walk_tb
@@ -14,17 +14,19 @@ from accelerate.utils import broadcast_object_list
 
 from rlvr_kit.errors import InputError, TrainingError
 from rlvr_kit.runs import files
-from rlvr_kit.runs.identity import check_same_run
+from rlvr_kit.runs.identity import check_same_run, start_alike
+from rlvr_kit.runs.run import Run
 from rlvr_kit.runs.writer import RunWriter
 from rlvr_kit.training import checkpoints, progress
 from rlvr_kit.training.evaluation import evaluate
 from rlvr_kit.training.preparation import Prepared
-from rlvr_kit.training.recording import Recorder
-from rlvr_kit.training.trainer import seed_with
+from rlvr_kit.training.trainer import PlannedRecorder, seed_with
 
 
 class Job:
-    def __init__(self, prepared: Prepared) -> None:
+    def __init__(self, prepared: Prepared, siblings: Sequence[Path] = ()) -> None:
+        """`siblings` are runs that may have measured the same model, in the same way, before training."""
+        self.siblings = siblings
         self.prepared, self.trainer, self.settings = prepared, prepared.trainer, prepared.settings
         self.writer: RunWriter | None = None
         self.exported_steps = 0
@@ -37,6 +39,7 @@ class Job:
             self.trainer.args.output_dir = str(folder / files.CHECKPOINTS)
             if done is not None:
                 with self._explained_errors(folder):
+                    self._recall(folder, done)
                     self._train(done, checkpoint, lambda: after_step(folder))
             self.trainer.accelerator.wait_for_everyone()
             return folder
@@ -60,7 +63,8 @@ class Job:
                 raise InputError(
                     f"Cannot resume: the run already has {recorded} steps, and steps is {steps}."
                 )
-            if header.pop("finished", False) and steps == recorded:
+            stopped = header.pop("stopped", None)
+            if header.pop("finished", False) and (steps == recorded or stopped):
                 progress.say(f"The run in {_short(folder)} is already finished.")
                 return folder, None, None
             done, checkpoint = checkpoints.last_checkpoint(folder, recorded)
@@ -73,11 +77,21 @@ class Job:
         progress.show_choices(settings, self.prepared.first_prompt)
         return folder, done, checkpoint
 
+    def _recall(self, folder: Path, done: int) -> None:
+        """Bring the plan to where it was after `done` steps."""
+        if done:
+            plan = self.trainer.plan
+            columns = ["group", "task_id", "score", *(f"bonus_{bonus.name}" for bonus in plan.bonuses)]
+            for _, rows in Run(folder).rollouts.groupby("step")[columns]:
+                plan.observe(rows.to_dict("records"))
+
     def _train(self, done: int, checkpoint: Path | None, after_step: Callable[[], None]) -> None:
         trainer, steps, eval_every = self.trainer, self.settings["steps"], self.settings["eval_every"]
         trainer.saved_step = done
         if not done:
+            self._borrow_start()
             self._evaluate(0)
+            self._probe(0)
 
         def on_recorded(figures: dict[str, Any]) -> None:
             bar.advance(figures)
@@ -85,14 +99,17 @@ class Job:
                 self._evaluate(figures["step"])
             after_step()
 
-        trainer.add_callback(Recorder(trainer, self.writer, on_recorded))
+        trainer.add_callback(PlannedRecorder(trainer, self.writer, on_recorded))
         try:
             with closing(progress.ProgressBar(done, steps, shown=bool(self.writer))) as bar:
-                if done == steps:  # Asked to resume at its end, TRL would take one more step.
+                if (
+                    done == steps or trainer.plan.reason_to_stop()
+                ):  # Asked to resume at its end, TRL would take one more step.
                     trainer._load_from_checkpoint(str(checkpoint))
                 else:
                     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-            self._evaluate(steps)
+            self._evaluate(trainer.plan.done)
+            self._probe(trainer.plan.done)
         finally:
             trainer.model.zero_grad()
             # Also after an interrupt or an error, since the weights are those of a whole update.
@@ -100,13 +117,33 @@ class Job:
             if (
                 self.writer
                 and self.settings["save_model"]
-                and (reached == steps or reached > self.exported_steps)
+                and (reached == steps or trainer.plan.reason_to_stop() or reached > self.exported_steps)
             ):
                 checkpoints.export_model(trainer.model, trainer.processing_class, self.writer.folder)
         if self.writer:
-            files.write_header(self.writer.folder, files.read_header(self.writer.folder) | {"finished": True})
+            ending: dict[str, Any] = {"finished": True}
+            if trainer.plan.done < steps:
+                ending["stopped"] = trainer.plan.reason_to_stop()
+                progress.say(f"The run ends after step {trainer.plan.done}, because {ending['stopped']}.")
+            files.write_header(self.writer.folder, files.read_header(self.writer.folder) | ending)
             model = f", with the trained model in {files.MODEL}/" if self.settings["save_model"] else ""
             progress.say(f"The run is in {_short(self.writer.folder)}{model}.")
+
+    def _borrow_start(self) -> None:
+        """Copy a sibling's evaluation of the untrained model, which would come out the same again."""
+        if not self.writer or files.read_log(self.writer.folder / files.EVALS):
+            return
+        own = files.read_header(self.writer.folder)
+        for sibling in self.siblings:
+            if (sibling / files.HEADER).exists() and start_alike(own, files.read_header(sibling)):
+                rows = [row for row in files.read_log(sibling / files.EVALS) if row["step"] == 0]
+                for row in rows:
+                    self.writer.add_evaluation(0, row["decoding"], self.prepared.held_out, row["rollouts"])
+                if rows:
+                    return
+
+    def _probe(self, step: int) -> None:
+        pass
 
     def _evaluate(self, step: int) -> None:
         tasks = self.prepared.held_out
@@ -116,7 +153,7 @@ class Job:
             (row["step"], row["decoding"]) for row in files.read_log(self.writer.folder / files.EVALS)
         }
         prompts = [self.trainer.prompts[task.id] for task in tasks]
-        for decoding in ("sampled", "greedy"):
+        for decoding in ("sampled", "greedy") if self.settings["greedy_eval"] else ("sampled",):
             if (step, decoding) not in recorded:
                 seed_with(self.settings["seed"], "evaluation", step)
                 rows = evaluate(self.trainer, self.prepared.verifier, tasks, prompts, decoding == "greedy")

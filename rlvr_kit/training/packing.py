@@ -1,11 +1,13 @@
 """Packs sequences as a trie: a shared prefix goes through the model once, and padding never does."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from os.path import commonprefix
 from typing import Any
 
 import torch
+from accelerate.utils import extract_model_from_parallel
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -85,8 +87,12 @@ def packed_log_probs(
     completions: Sequence[list[int]],
     temperature: float = 1.0,
     with_entropy: bool = False,
+    states: list[Tensor] | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """Every completion token's log-probability, end to end in row order, and its entropy if asked."""
+    """Every completion token's log-probability, end to end in row order, and its entropy if asked.
+
+    The hidden states that predict these tokens are appended to `states`, if that is given.
+    """
     device = next(model.parameters()).device
     trie = Trie(
         [(prompt + completion)[:-1] for prompt, completion in zip(prompts, completions, strict=True)], device
@@ -95,7 +101,13 @@ def packed_log_probs(
         node for prompt, path in zip(prompts, trie.paths, strict=True) for node in path[len(prompt) - 1 :]
     ]
     distinct, rows = torch.tensor(predictors, device=device).unique(return_inverse=True)
-    logits = forward(model, trie.attend, trie.tokens, trie.depths, distinct).squeeze(0).float()
+    with ExitStack() as hooks:
+        if states is not None:
+            head = extract_model_from_parallel(model).get_output_embeddings()
+            hooks.enter_context(
+                head.register_forward_pre_hook(lambda _, seen: states.append(seen[0][0, rows]))
+            )
+        logits = forward(model, trie.attend, trie.tokens, trie.depths, distinct).squeeze(0).float()
     logits = logits if temperature == 1 else logits / temperature
     targets = torch.tensor([token for completion in completions for token in completion], device=device)
     entropies = entropy(logits.log_softmax(-1))[rows] if with_entropy else None

@@ -1,7 +1,7 @@
 """Loads the model, settles every setting and builds the trainer. It writes nothing."""
 
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,18 +10,18 @@ from peft import LoraConfig
 from transformers import PreTrainedModel
 from trl import GRPOConfig
 
-from rlvr_kit.curriculum import uniform_schedule
 from rlvr_kit.errors import InputError
 from rlvr_kit.runs.grading import Verifiers, verifier_for
 from rlvr_kit.runs.identity import code_fingerprint, recordable
 from rlvr_kit.tasks.task import Task, TaskSet, fingerprint
 from rlvr_kit.training import presets
 from rlvr_kit.training.config import build_config, check_passed_through
+from rlvr_kit.training.plan import Plan
 from rlvr_kit.training.policy import ChatFormat, load_model, weights_fingerprint
-from rlvr_kit.training.recording import as_reward
+from rlvr_kit.training.ppo import PPOTrainer
 from rlvr_kit.training.settings import Settings
 from rlvr_kit.training.support import obstacle, serves_generation
-from rlvr_kit.training.trainer import ScheduledTrainer
+from rlvr_kit.training.trainer import PlannedTrainer
 
 # Caps the steps, and the held-out tasks with them, to try a notebook or a script quickly.
 STEP_CAP_VARIABLE = "RLVR_KIT_STEPS"
@@ -29,7 +29,7 @@ STEP_CAP_VARIABLE = "RLVR_KIT_STEPS"
 
 @dataclass(frozen=True)
 class Prepared:
-    trainer: ScheduledTrainer
+    trainer: PlannedTrainer
     verifier: Verifiers
     held_out: list[Task]
     settings: dict[str, Any]
@@ -48,24 +48,24 @@ def prepare(tasks: TaskSet, verifier: Verifiers, settings: Settings) -> Prepared
     if cap := int(os.environ.get(STEP_CAP_VARIABLE) or 0):
         steps, held_out = min(steps, cap), held_out[: 8 * cap]
 
-    schedule = uniform_schedule(tasks, steps, settings.prompts_per_step, settings.seed)
+    settings = replace(settings, steps=steps)
+    plan = Plan(tasks, settings)
     instructions = {
         task.kind: verifier_for(verifier, task).instruction
         if settings.instruction is None
         else settings.instruction
         for task in (*tasks, *held_out)
     }
-    used = {task.id: task for part in (*schedule, held_out) for task in part}
+    used = {task.id: task for task in (*plan.tasks, *held_out)}
     prompts = {task.id: chat.prompt(task, instructions[task.kind]) for task in used.values()}
     longest = max(
         zip(chat.encode(list(prompts.values())), used.values(), strict=True), key=lambda pair: len(pair[0])
     )
-    settings = replace(settings, steps=steps)
     config, why_not = _configure(model, settings, processes, *longest)
 
     path = "tuned path" if serves_generation(config) else "tuned updates, with TRL's generation"
     distinct = set(instructions.values())
-    recorded = asdict(settings) | {
+    recorded = settings.described() | {
         "instruction": distinct.pop() if len(distinct) == 1 else instructions,
         "tasks": f"{tasks.name}: {len(tasks):,} to train on, {len(held_out):,} held out",
         "verifier": repr(verifier),
@@ -81,18 +81,21 @@ def prepare(tasks: TaskSet, verifier: Verifiers, settings: Settings) -> Prepared
         "model": weights_fingerprint(model),
         "verifier": code_fingerprint(verifier),
     }
-    trainer = ScheduledTrainer(
-        schedule,
+    if settings.bonuses:
+        fingerprints["bonuses"] = code_fingerprint(tuple((b.measure, b.weight) for b in settings.bonuses))
+    if settings.curriculum:
+        fingerprints["difficulties"] = fingerprint([(task.kind, task.difficulty) for task in tasks])
+    trainer = (PPOTrainer if settings.algorithm == "ppo" else PlannedTrainer)(
+        plan,
         prompts,
-        settings.checkpoint_every,
+        verifier,
         tuned=not why_not,
         model=model,
         processing_class=chat.tokenizer,
         args=config,
-        reward_funcs=as_reward(verifier),
         peft_config=LoraConfig(**presets.LORA) if settings.lora else None,
     )
-    first_prompt = chat.render(prompts[schedule[0][0].id])
+    first_prompt = chat.render(prompts[plan.choose(1)[0].id])
     return Prepared(trainer, verifier, held_out, recordable(recorded), fingerprints, first_prompt)
 
 

@@ -21,7 +21,8 @@ from rlvr_kit.tasks.loading import reference_from
 from rlvr_kit.tasks.task import NO_PROMPT, Task
 from rlvr_kit.training.policy import ChatFormat
 
-LOGGED_FIGURES = ("loss", "grad_norm", "entropy", "kl", "learning_rate")
+LOGGED_FIGURES = ("loss", "grad_norm", "entropy", "kl", "learning_rate", "explained_variance", "value_loss")
+CLIP_FRACTION = "clip_ratio/region_mean"
 
 
 @dataclass
@@ -135,21 +136,24 @@ class Recorder(TrainerCallback):
             for name in LOGGED_FIGURES:
                 if (value := details["logs"].get(name)) is not None:
                     self.logged[name].append(float(value))
+            if self.updates_per_step > 1 and CLIP_FRACTION in details["logs"]:
+                self.logged["clip_fraction"].append(float(details["logs"][CLIP_FRACTION]))
             self._write(state, control)
 
     def _collect(self, batch: GradedBatch) -> None:
         trainer = self.trainer
         self.tasks += gather_object(batch.tasks)
-        rows, names = gather_object(batch.rows), trainer.reward_func_names
-        weights = trainer.args.reward_weights or [1.0] * len(names)
-        rewards = zip(*(trainer._logs["rewards"][name] for name in names), strict=True)
-        for row, values, advantage in zip(rows, rewards, trainer._logs["advantages"], strict=True):
-            parts = {
-                f"reward_{name}": w * value for name, w, value in zip(names, weights, values, strict=True)
-            }
-            total = sum(part for part in parts.values() if not math.isnan(part))
-            group = len(self.rows) // trainer.num_generations
-            self.rows.append({"group": group, **row, "reward": total, **parts, "advantage": advantage})
+        rewards = zip(*(trainer._logs["rewards"][name] for name in trainer.reward_func_names), strict=True)
+        for parts in zip(gather_object(batch.rows), rewards, trainer._logs["advantages"], strict=True):
+            self._add(*parts)
+
+    def _add(self, row: dict[str, Any], values: Sequence[float], advantage: float) -> None:
+        names = self.trainer.reward_func_names
+        weights = self.trainer.args.reward_weights or [1.0] * len(names)
+        parts = {f"reward_{name}": w * value for name, w, value in zip(names, weights, values, strict=True)}
+        total = sum(part for part in parts.values() if not math.isnan(part))
+        group = len(self.rows) // self.trainer.num_generations
+        self.rows.append({"group": group, **row, "reward": total, **parts, "advantage": advantage})
 
     def _write(self, state: TrainerState, control: TrainerControl) -> None:
         if not self.rows or (state.global_step % self.updates_per_step and not control.should_training_stop):
@@ -160,6 +164,7 @@ class Recorder(TrainerCallback):
         }
         tasks, rows = self.tasks, self.rows
         self._reset()
+        figures |= self.conclude(rows, control)
         if self.writer:
             step = self.writer.add_step(
                 math.ceil(state.global_step / self.updates_per_step), tasks, rows, **figures
@@ -167,6 +172,10 @@ class Recorder(TrainerCallback):
             self.health.check(step, rows)
             if self.after_step:
                 self.after_step(step)
+
+    def conclude(self, rows: list[dict[str, Any]], control: TrainerControl) -> dict[str, float]:
+        """Called on every process with a finished step's rollouts. Returns more figures to record."""
+        return {}
 
 
 def _verifier_reward(trainer: GRPOTrainer) -> VerifierReward:

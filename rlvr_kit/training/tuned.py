@@ -33,6 +33,8 @@ class TunedGRPOTrainer(GRPOTrainer):
         self._sampled_entropy = float("nan")
         self._batch_by_prompt: dict[str, Any] | None = None
         self._loss_inputs: dict[str, Any] | None = None
+        self.kept_states: list[Tensor] | None = None
+        """Set it to a list, and each packed pass appends its hidden states."""
         for model in (self.model, self.ref_model):
             if tuned and model is not None:
                 model.set_attn_implementation(PLUGGABLE)
@@ -69,7 +71,7 @@ class TunedGRPOTrainer(GRPOTrainer):
             return inputs
         # TRL has shuffled the rows. Put each group back together, and those with a gradient first.
         self._batch_by_prompt = None
-        flat = (batch["advantages"] == 0).int()
+        flat = (batch["advantages"].reshape(len(batch["advantages"]), -1) == 0).all(1).int()
         batch = permute_sequence_dict(batch, flat.argsort(stable=True).cpu())
         self._buffered_inputs = split_tensor_dict(batch, self.args.steps_per_generation)
         return self._buffered_inputs[0]
@@ -129,7 +131,11 @@ class TunedGRPOTrainer(GRPOTrainer):
                 completion_ids[row][completion_mask[row]].tolist() for row in rows[start : start + size]
             ]
             with self.accelerator.autocast():
-                parts.append(packed_log_probs(model, prompts, completions, self.temperature, with_entropy))
+                parts.append(
+                    packed_log_probs(
+                        model, prompts, completions, self.temperature, with_entropy, self.kept_states
+                    )
+                )
         if parts:
             log_probs = log_probs.masked_scatter(needed, torch.cat([part for part, _ in parts]))
         if with_entropy:

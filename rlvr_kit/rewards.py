@@ -1,0 +1,141 @@
+"""Bonuses that are added to the verifier's score, and how their weights change. See docs/rewards.md."""
+
+import inspect
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from rlvr_kit.errors import InputError, VerifierError
+from rlvr_kit.tasks.task import Task
+from rlvr_kit.verifiers.base import Verdict
+from rlvr_kit.verifiers.shape import count_steps, is_formatted
+
+FULL_STEP_COUNT = 6
+BUILT_IN: dict[str, Callable[..., float]] = {
+    "format": is_formatted,
+    "length": lambda completion, tokens, max_tokens: tokens / max_tokens,
+    "steps": lambda completion: min(count_steps(completion) / FULL_STEP_COUNT, 1),
+    # The trainer seeds `random` for each step.
+    "random": lambda completion: random.random() < 0.5,
+}
+EXTRAS = ("prompt", "tokens", "max_tokens")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real | np.bool_) and math.isfinite(value)
+
+
+@dataclass(frozen=True)
+class Bonus:
+    """A reward beside the verifier's. It changes what is learned, and never what counts as correct.
+
+    measure: "format", "length", "steps", "random", or your own function of (completion, reference), which
+        also gets `prompt`, `tokens` and `max_tokens` if it has parameters of these names.
+    weight: a number, {step: weight} with straight lines between the points, or a function of the step.
+    until_stable: switch off for good once the measure has averaged `stable_at` or more on each of so many
+        steps in a row.
+    """
+
+    measure: str | Callable[..., Any]
+    weight: float | Mapping[int, float] | Callable[[int], float] = 0.1
+    until_stable: int | None = None
+    stable_at: float = 0.9
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        built_in = isinstance(self.measure, str) and self.measure in BUILT_IN
+        if not (built_in or callable(self.measure)):
+            raise InputError(f"A bonus is {', '.join(BUILT_IN)} or a function, not {self.measure!r:.60}.")
+        if not self.name:
+            own = str(getattr(self.measure, "__name__", type(self.measure).__name__))
+            object.__setattr__(self, "name", self.measure if built_in else own.replace("<lambda>", "custom"))
+        if isinstance(self.weight, Mapping):
+            valid = bool(self.weight) and all(
+                str(s).isdigit() and _is_number(w) for s, w in self.weight.items()
+            )
+        else:
+            valid = callable(self.weight) or _is_number(self.weight)
+        if not valid:
+            raise InputError(
+                f"The weight of the {self.name} bonus must be a number, {{step: weight}} or a function of "
+                f"the step, not {self.weight!r:.60}."
+            )
+        window = self.until_stable
+        if window is not None and (
+            isinstance(window, bool) or not isinstance(window, Integral) or window < 1
+        ):
+            raise InputError(f"until_stable is a number of steps, 1 or more, not {window!r}.")
+        if not _is_number(self.stable_at):
+            raise InputError(f"stable_at must be a number, not {self.stable_at!r:.60}.")
+
+    def weight_at(self, step: int, means: Sequence[float] = ()) -> float:
+        """The weight at `step`, counted from 1. `means` has the measure's mean at each earlier step."""
+        streak = 0
+        for mean in means if self.until_stable else ():
+            streak = streak + 1 if mean >= self.stable_at else 0
+            if streak == self.until_stable:
+                return 0.0
+        if isinstance(self.weight, Mapping):
+            steps, weights = zip(*sorted((int(s), w) for s, w in self.weight.items()), strict=True)
+            return float(np.interp(step, steps, weights))
+        weight = self.weight(step) if callable(self.weight) else self.weight
+        if not _is_number(weight):
+            raise InputError(f"The weight of the {self.name} bonus at step {step} is {weight!r:.60}.")
+        return float(weight)
+
+    def value(self, completion: str, task: Task, tokens: int, max_tokens: int) -> float:
+        """The measure of one completion, before its weight."""
+        function, positional, named = self._call
+        extras = dict(zip(EXTRAS, (task.text, tokens, max_tokens), strict=True))
+        try:
+            value = function(*(completion, task.reference)[:positional], **{n: extras[n] for n in named})
+            value = value.score if isinstance(value, Verdict) else value
+            if not _is_number(value):
+                raise TypeError(f"it returned {value!r:.60}, which is not a finite number")
+        except Exception as error:
+            raise VerifierError(
+                f"The {self.name} bonus failed on {completion[:200]!r}: {type(error).__name__}: {error}"
+            ) from error
+        return float(value)
+
+    @cached_property
+    def _call(self) -> tuple[Callable[..., Any], int, list[str]]:
+        function = BUILT_IN[self.measure] if isinstance(self.measure, str) else self.measure
+        parameters = inspect.signature(function).parameters
+        named = [name for name in EXTRAS if name in parameters]
+        required = [p for name, p in parameters.items() if name not in named and p.default is p.empty]
+        return function, 2 if "reference" in parameters or len(required) > 1 else 1, named
+
+    def described(self) -> dict[str, Any]:
+        """As a record holds it. A function cannot be stored, so only its name is."""
+        return {
+            "measure": self.measure if isinstance(self.measure, str) else f"<function {self.name}>",
+            "weight": "<function of the step>" if callable(self.weight) else self.weight,
+            "until_stable": self.until_stable,
+            "stable_at": self.stable_at,
+            "name": self.name,
+        }
+
+
+def as_bonuses(given: Any) -> tuple[Bonus, ...]:
+    """From a Bonus, a list of them, or {"format": 0.1}."""
+    if isinstance(given, Mapping):
+        given = [Bonus(measure, weight) for measure, weight in given.items()]
+    bonuses = []
+    for each in given if isinstance(given, list | tuple) else [given]:
+        try:
+            bonuses.append(
+                each if isinstance(each, Bonus) else Bonus(**each) if isinstance(each, dict) else Bonus(each)
+            )
+        except TypeError as error:
+            raise InputError(f"{each!r:.80} is not a bonus: {error}") from None
+    names = ["task", *(bonus.name for bonus in bonuses)]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise InputError(f"Two rewards are called {repeated!r}. Give one another name=.")
+    return tuple(bonuses)

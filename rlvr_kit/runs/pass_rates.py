@@ -1,0 +1,44 @@
+"""What the groups so far say of each prompt: its pass rate, and whether it is stuck at 0 or at 1."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+COLUMNS = ["step", "task_id", "pass_rate", "stuck", "retired"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A prompt's latest group, and how long its answers have all scored alike."""
+
+    step: int
+    pass_rate: float
+    agreeing: int
+    """Answers with the commonest score. A run of flat groups at one score adds up."""
+    differing: int
+
+    @property
+    def stuck(self) -> int:
+        """How many answers in a row have all scored 0, or all 1."""
+        return self.agreeing if not self.differing and self.pass_rate in (0, 1) else 0
+
+
+def updated(before: Evidence | None, step: int, scores: Sequence[float]) -> Evidence:
+    pass_rate, agreeing = sum(scores) / len(scores), max(Counter(scores).values())
+    differing = len(scores) - agreeing
+    if before and not (before.differing or differing) and before.pass_rate == pass_rate:
+        agreeing += before.agreeing
+    return Evidence(step, pass_rate, agreeing, differing)
+
+
+def pass_rates(rollouts: pd.DataFrame, retire_after: float) -> pd.DataFrame:
+    """A row a group, in the order of the run. `retired` is how the prompt stood after that group."""
+    latest: dict[str, Evidence] = {}
+    rows, scores, ids = [], rollouts.score.to_numpy(), rollouts.task_id.to_numpy()
+    for (step, _), members in sorted(rollouts.groupby(["step", "group"]).indices.items()):
+        task_id = ids[members[0]]
+        now = latest[task_id] = updated(latest.get(task_id), step, scores[members].tolist())
+        rows.append((step, task_id, now.pass_rate, now.stuck, now.stuck >= retire_after))
+    return pd.DataFrame(rows, columns=COLUMNS)

@@ -1,0 +1,81 @@
+"""What a run does next, given its steps so far: its tasks, its reward weights, and whether it stops.
+
+All of it follows from the record, so a resume only has to `observe` the recorded steps again.
+"""
+
+from collections.abc import Sequence
+from itertools import groupby
+from statistics import fmean
+from typing import Any
+
+from rlvr_kit.curriculum import Pool, uniform_schedule
+from rlvr_kit.tasks.task import Task
+from rlvr_kit.training.settings import Settings
+
+# Resampling gives up, and trains on the flat groups too, after so many times a step's usual completions.
+RESAMPLING_LIMIT = 4
+
+
+class Plan:
+    def __init__(self, tasks: Sequence[Task], settings: Settings) -> None:
+        assert settings.steps and settings.prompts_per_step
+        self.settings, self.steps, self.prompts_per_step = settings, settings.steps, settings.prompts_per_step
+        self.bonuses = settings.bonuses or ()
+        self.most_groups = self.prompts_per_step * (RESAMPLING_LIMIT if settings.resample else 1)
+        self.pool = None
+        self.tasks = list(tasks)
+        """All that may be drawn. Without a curriculum, in the order in which they will be."""
+        if settings.curriculum:
+            self.pool = Pool(tasks, settings.curriculum, settings.group_size, settings.seed)
+        else:
+            self.tasks = uniform_schedule(tasks, 1, self.steps * self.most_groups, settings.seed)[0]
+        self.done = self.groups = 0
+        self.means: dict[str, list[float]] = {bonus.name: [] for bonus in self.bonuses}
+
+    def choose(self, count: int, taken: Sequence[Task] = ()) -> list[Task]:
+        if self.pool:
+            return self.pool.choose(self.done + 1, count, taken)
+        return self.tasks[self.groups + len(taken) : self.groups + len(taken) + count]
+
+    def groups_allowed(self) -> int:
+        """How many groups the next step may generate."""
+        budget = self.settings.max_completions
+        return (
+            min(self.most_groups, budget // self.settings.group_size - self.groups)
+            if budget
+            else self.most_groups
+        )
+
+    def weights(self) -> dict[str, float]:
+        """Of each reward in the next step."""
+        task_weight = 1.0 if self.settings.task_weight is None else self.settings.task_weight
+        return {"task": task_weight} | {
+            bonus.name: bonus.weight_at(self.done + 1, self.means[bonus.name]) for bonus in self.bonuses
+        }
+
+    def observe(self, rows: Sequence[dict[str, Any]]) -> dict[str, float]:
+        """Take in a finished step's rollouts. Return the figures that the plan adds to its record."""
+        figures = {f"weight_{name}": weight for name, weight in self.weights().items() if name != "task"}
+        self.done += 1
+        for name, means in self.means.items():
+            means.append(fmean(row[f"bonus_{name}"] for row in rows))
+        for (_, task_id), group in groupby(rows, lambda row: (row["group"], row["task_id"])):
+            self.groups += 1
+            if self.pool:
+                self.pool.observe(self.done, task_id, [row["score"] for row in group])
+        if self.pool:
+            retired = [seen.pass_rate for seen in self.pool.retired().values()]
+            figures |= {"retired_at_0": retired.count(0), "retired_at_1": retired.count(1)}
+        return figures
+
+    def reason_to_stop(self) -> str | None:
+        if self.pool and len(retired := self.pool.retired()) == len(self.pool.tasks):
+            solved = sum(seen.pass_rate == 1 for seen in retired.values())
+            return (
+                f"the pool is exhausted. Of its {len(retired):,} prompts, {solved:,} are always solved and "
+                f"{len(retired) - solved:,} never, so none gives a signal. Add tasks of middling difficulty, "
+                "and read the zeros for wrong references"
+            )
+        if self.groups_allowed() < self.prompts_per_step:
+            return f"it has used its {self.settings.max_completions:,} completions"
+        return None

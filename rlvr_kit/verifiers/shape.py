@@ -1,0 +1,27 @@
+"""The shape of a completion, whatever it says: its answer tags and its steps."""
+
+import re
+
+_TAGGED = re.compile(r"<answer>(.*)</answer>", re.S)
+_NOTHING = re.compile(r"\W*")
+_STEP_END = re.compile(r"\n|(?<=[.!?])\s")
+
+
+def _inside_tags(completion: str) -> str | None:
+    once = completion.count("<answer>") == completion.count("</answer>") == 1
+    return found[1] if once and (found := _TAGGED.search(completion)) else None
+
+
+def is_formatted(completion: str) -> bool:
+    """Whether there is exactly one <answer></answer> pair. It may be empty."""
+    return _inside_tags(completion) is not None
+
+
+def is_formatted_but_empty(completion: str) -> bool:
+    """Whether that pair holds no letter or digit."""
+    return (inside := _inside_tags(completion)) is not None and bool(_NOTHING.fullmatch(inside))
+
+
+def count_steps(completion: str) -> int:
+    """Lines and sentences that are not blank."""
+    return sum(bool(part.strip()) for part in _STEP_END.split(completion))
