@@ -1,16 +1,68 @@
-"""Grades one completion of each held-out task, prompted exactly as in training."""
+"""Has a model answer tasks and grades them: a run's held-out tasks, `rk.evaluate` and probes alike."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import Any
 
+import torch
+from transformers import PreTrainedModel
+
+from rlvr_kit.errors import InputError
 from rlvr_kit.runs.grading import Verifiers, grade
 from rlvr_kit.tasks.task import Prompt, Task
+from rlvr_kit.training.attention import PLUGGABLE
+from rlvr_kit.training.decoding import prepared_weights
 from rlvr_kit.training.policy import ChatFormat
-from rlvr_kit.training.sampler import inference, sample
+from rlvr_kit.training.sampler import Sampling, inference, sample
+from rlvr_kit.training.support import obstacle
 from rlvr_kit.training.tuned import TunedGRPOTrainer
 
 MIN_CPU_BATCH = 64
+HALF_PRECISION = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# With no trainer, only the model itself can stand in the way of the tuned path.
+NO_TRAINER = SimpleNamespace(
+    disable_dropout=True,
+    **dict.fromkeys(["fsdp", "deepspeed_plugin", "torch_compile"]),
+    **dict.fromkeys(["cast_lm_head_to_fp32", "use_liger_kernel", "neftune_noise_alpha"]),
+)
+
+
+@dataclass(frozen=True)
+class Examinee:
+    model: PreTrainedModel
+    chat: ChatFormat
+    tuned: bool
+    """Whether the kit's sampler and packing serve the model. If not, transformers generates."""
+    batch_size: int = MIN_CPU_BATCH
+    generate_options: dict[str, Any] = field(default_factory=lambda: {"repetition_penalty": 1.0})
+
+    def answer(
+        self, verifier: Verifiers, tasks: Sequence[Task], prompts: Sequence[Prompt], sampling: Sampling
+    ) -> list[dict[str, Any]]:
+        """A record row for one completion of each task."""
+        prompt_ids = self.chat.encode(prompts)
+        completions: list[list[int]] = []
+        for start in range(0, len(tasks), self.batch_size):
+            completions += self._complete(prompt_ids[start : start + self.batch_size], sampling)
+        rows = grade(verifier, tasks, *self.chat.decode(prompts[0], completions, sampling.stop_ids))
+        return [row | {"length": len(ids)} for row, ids in zip(rows, completions, strict=True)]
+
+    def _complete(self, prompt_ids: list[list[int]], sampling: Sampling) -> list[list[int]]:
+        if self.tuned:
+            return sample(self.model, prompt_ids, sampling)[0]
+        sampling_only = ("temperature", "top_p", "top_k", "min_p") if sampling.temperature else ()
+        options = {name: getattr(sampling, name) for name in ("max_new_tokens", *sampling_only)}
+        options |= {"eos_token_id": sampling.stop_ids, "use_cache": True} | self.generate_options
+        batch = self.chat.tokenizer.pad({"input_ids": prompt_ids}, return_tensors="pt", verbose=False)
+        with inference(self.model):
+            output = self.model.generate(
+                **batch.to(self.model.device), **options | {"do_sample": bool(sampling_only)}
+            )
+        rows = output[:, batch["input_ids"].size(1) :].tolist()
+        ends = [next((i + 1 for i, t in enumerate(row) if t in sampling.stop_ids), None) for row in rows]
+        return [row[:end] for row, end in zip(rows, ends, strict=True)]
 
 
 def evaluate(
@@ -20,36 +72,44 @@ def evaluate(
     prompts: Sequence[Prompt],
     greedy: bool,
 ) -> list[dict[str, Any]]:
-    chat = ChatFormat(trainer.processing_class, trainer.chat_template_kwargs)
-    prompt_ids, size = (
-        chat.encode(prompts),
-        max(MIN_CPU_BATCH * trainer.args.use_cpu, trainer.args.generation_batch_size),
+    """One completion of each held-out task, generated exactly as in training."""
+    args = trainer.args
+    examinee = Examinee(
+        trainer.model,
+        ChatFormat(trainer.processing_class, trainer.chat_template_kwargs),
+        trainer.own_sampler,
+        max(MIN_CPU_BATCH * args.use_cpu, args.generation_batch_size),
+        {"repetition_penalty": args.repetition_penalty}
+        | ({} if args.use_vllm else args.generation_kwargs or {}),
     )
-    completions: list[list[int]] = []
+    sampling = replace(trainer.sampling, temperature=0) if greedy else trainer.sampling
     with trainer.accelerator.autocast():
-        for start in range(0, len(tasks), size):
-            completions += _complete(trainer, prompt_ids[start : start + size], greedy)
-    rows = grade(verifier, tasks, *chat.decode(prompts[0], completions, trainer.eos_token_ids))
-    return [row | {"length": len(ids)} for row, ids in zip(rows, completions, strict=True)]
+        return examinee.answer(verifier, tasks, prompts, sampling)
 
 
-def _complete(trainer: TunedGRPOTrainer, prompt_ids: list[list[int]], greedy: bool) -> list[list[int]]:
-    sampling, args = trainer.sampling, trainer.args
-    if trainer.own_sampler:
-        return sample(trainer.model, prompt_ids, replace(sampling, temperature=0) if greedy else sampling)[0]
-    sampling_only = () if greedy else ("temperature", "top_p", "top_k", "min_p")
-    options = {name: getattr(args, name) for name in (*sampling_only, "repetition_penalty")}
-    options |= {
-        "max_new_tokens": sampling.max_new_tokens,
-        "eos_token_id": sampling.stop_ids,
-        "use_cache": True,
-    }
-    options |= {} if args.use_vllm else args.generation_kwargs or {}
-    batch = trainer.processing_class.pad({"input_ids": prompt_ids}, return_tensors="pt", verbose=False).to(
-        args.device
-    )
-    with inference(trainer.model):
-        output = trainer.model.generate(**batch, **options | {"do_sample": not greedy})
-    rows = output[:, batch["input_ids"].size(1) :].tolist()
-    ends = [next((i + 1 for i, token in enumerate(row) if token in sampling.stop_ids), None) for row in rows]
-    return [row[:end] for row, end in zip(rows, ends, strict=True)]
+@contextmanager
+def examining(model: PreTrainedModel, chat: ChatFormat, precision: str, longest: int) -> Iterator[Examinee]:
+    """Ready any model, even one in training, for sequences of up to `longest` tokens. It is left as it was."""
+    check_fits(model, longest, "the longest prompt with its answer")
+    with ExitStack() as stack:
+        stack.enter_context(inference(model))
+        # A trainer wraps `forward` in an autocast of its own, which would fail the trial in `obstacle`.
+        if wrapped := vars(model).pop("forward", None):
+            stack.callback(setattr, model, "forward", wrapped)
+        if (attention := model.config._attn_implementation) in ("sdpa", PLUGGABLE):
+            stack.callback(model.set_attn_implementation, attention)
+            model.set_attn_implementation("sdpa")
+        trial = chat.encode([chat.prompt(Task("What is 37 + 46? Add the tens, then the ones.", None), "")])[0]
+        tuned = not obstacle(model, NO_TRAINER, trial, longest)
+        if precision in HALF_PRECISION:
+            stack.enter_context(torch.autocast(model.device.type, HALF_PRECISION[precision]))
+        if tuned:
+            model.set_attn_implementation(PLUGGABLE)
+            stack.enter_context(prepared_weights(model))
+        yield Examinee(model, chat, tuned)
+
+
+def check_fits(model: PreTrainedModel, tokens: int, what: str) -> None:
+    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if limit and tokens > limit:
+        raise InputError(f"The model reads {limit:,} tokens at most, but {what} takes {tokens:,}.")

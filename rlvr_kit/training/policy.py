@@ -1,13 +1,16 @@
 """Loads a model, and turns tasks into its prompts and its tokens into the text that is graded."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from rlvr_kit.errors import InputError
+from rlvr_kit.runs.grading import Verifiers, verifier_for
 from rlvr_kit.tasks.task import Prompt, Task, fingerprint
 
 
@@ -26,6 +29,8 @@ def load_model(name: str, options: dict[str, Any]) -> tuple[PreTrainedModel, Pre
         raise InputError(f"Cannot load the model {name!r}. {hint} ({str(error).splitlines()[0]})") from None
     if not tokenizer.encode("1 + 1", add_special_tokens=False):
         raise InputError(f"Cannot load the model {name!r}: it has no tokenizer.")
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
     return model, tokenizer
 
 
@@ -50,6 +55,19 @@ class ChatFormat:
         if not self.tokenizer.chat_template:
             return f"Question: {text}\nAnswer:"
         return [{"role": "user", "content": text}] if isinstance(task.prompt, str) else task.prompt
+
+    def prompts(self, tasks: Sequence[Task], verifier: Verifiers, instruction: str | None) -> list[Prompt]:
+        """With no `instruction`, each task gets its verifier's own."""
+        return [
+            self.prompt(
+                task, verifier_for(verifier, task).instruction if instruction is None else instruction
+            )
+            for task in tasks
+        ]
+
+    def reply(self, text: str) -> str:
+        """A given answer, as it follows its prompt."""
+        return text if self.tokenizer.chat_template else f" {text}"
 
     def render(self, prompt: Prompt) -> str:
         if isinstance(prompt, str):
@@ -80,3 +98,16 @@ class ChatFormat:
             opening + str(self.tokenizer.decode([i for i in ids if i not in dropped])) for ids in completions
         ]
         return texts, [not ids or ids[-1] not in dropped for ids in completions]
+
+
+def stop_ids(model: PreTrainedModel, chat: ChatFormat) -> list[int]:
+    """The tokens that end an answer, as TRL finds them for training."""
+    tokenizer, declared = chat.tokenizer, model.generation_config.eos_token_id
+    end_of_turn = get_chat_template_end_of_turn_token_id(tokenizer) if tokenizer.chat_template else None
+    found = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared]), end_of_turn]
+    return [token for token in dict.fromkeys(found) if token is not None]
+
+
+def capped(tasks: list[Task]) -> list[Task]:
+    """RLVR_KIT_STEPS also caps the tasks that are measured, to try a notebook or a script quickly."""
+    return tasks[: 8 * int(os.environ.get("RLVR_KIT_STEPS") or 0) or None]
