@@ -132,6 +132,11 @@ def test_bad_references_are_reported_together_and_can_be_dropped_or_kept(tmp_pat
     assert references(with_references(cells), bad_rows="keep") == cells
 
 
+def test_a_space_after_each_comma_is_no_part_of_a_value(tmp_path):
+    (tmp_path / "t.csv").write_text('question, answer\nHow many?, "1,500"\nOops, #DIV/0!\n', "utf-8")
+    assert references(tmp_path / "t.csv", bad_rows="drop") == ["1,500"]
+
+
 def test_excel_numbers_come_back_as_they_were_typed(tmp_path):
     cells = [72, 72.0, 0.1 + 0.2, 1e-7, (0.125, "0%"), (7, "000"), (1500, "#,##0"), (5, '0"%"'), True]
     cells += [123456789012345, (6.02e23, "0.00E+00")]

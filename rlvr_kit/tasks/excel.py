@@ -10,6 +10,7 @@ from typing import Any
 from rlvr_kit.errors import InputError
 
 DATE = "is a date or time, as a spreadsheet makes of 1/2 or 3:4 (format the column as text, and retype it)"
+ERROR = "is a spreadsheet error"
 ROUNDED = "is a long number that has lost its last digits (store it as text, and retype it)"
 
 
@@ -54,7 +55,7 @@ def _text(cell: Any, formula: Any) -> str:
     if value is None and cell.data_type == "n" and formula.data_type == "f":
         return _damaged(formula.value, "is a formula with no saved result (open the file and save it again)")
     if cell.data_type == "e":
-        return _damaged(value, "is a spreadsheet error")
+        return _damaged(value, ERROR)
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, bool):

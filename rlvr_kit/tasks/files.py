@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,11 @@ JSON = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) <= 4
 
 def find_column(columns: Iterable[str], names: Sequence[str]) -> str | None:
     """The column that bears the earliest of `names`, in any letter case, with spaces or underscores."""
+    return _find_column(tuple(columns), tuple(names))
+
+
+@lru_cache(maxsize=256)  # Every row of a file asks the same.
+def _find_column(columns: tuple[str, ...], names: tuple[str, ...]) -> str | None:
     keys = [(_key(column), column) for column in columns]
     for name in names:
         wanted = _key(name)
@@ -49,7 +55,7 @@ def require_column(row: Row, names: Sequence[str]) -> Any:
 
 
 def no_column(columns: Iterable[str], names: Sequence[str]) -> str:
-    return f"No column is called {' or '.join(names)}. Found: {', '.join(map(str, columns)):.300}."
+    return f"No column is called {' or '.join(names)}. Found: {', '.join(map(str, columns)) or 'none':.300}."
 
 
 def is_blank(value: Any) -> bool:
@@ -144,12 +150,13 @@ def _read_workbook(path: Path, header_names: Sequence[str], sheet: str | None) -
 def _read_delimited(text: str, header_names: Sequence[str]) -> dict[int, Any]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
 
-    def split(delimiter: str, strict: bool = False) -> Iterable[list[str]]:
-        return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=strict)
+    def split(delimiter: str, **dialect: Any) -> Iterable[list[str]]:
+        return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, **dialect)
 
     tops = {delimiter: list(islice(split(delimiter), MAX_ROWS_ABOVE_HEADER + 1)) for delimiter in ",;\t|"}
     delimiter, number = _find_header(tops, header_names)
-    table = list(split(delimiter, strict=True))
+    spaced = all(name.startswith(" ") for name in tops[delimiter][number - 1][1:])
+    table = list(split(delimiter, strict=True, skipinitialspace=spaced))
     width = max(index for index, name in enumerate(table[number - 1], 1) if name.strip())
     if long := [
         f"row {n}" for n, cells in enumerate(table, 1) if n > number and "".join(cells[width:]).strip()

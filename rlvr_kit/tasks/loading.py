@@ -118,6 +118,8 @@ def _from_table(table: Any, where: str, reader: RowReader) -> list[Task]:
 
 def _frame_rows(frame: Any) -> Iterable[Row]:
     """A DataFrame's rows in Python's own types, with None for every kind of missing value."""
+    import numpy as np
+
     for name in frame.columns[frame.columns.duplicated()]:
         find_column(frame.columns, [name])  # Refuses it.
     columns = []
@@ -127,7 +129,9 @@ def _frame_rows(frame: Any) -> Iterable[Row]:
         cells = (
             None if missing else cell for cell, missing in zip(column.tolist(), column.isna(), strict=True)
         )
-        columns.append([cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells])
+        columns.append(
+            [cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell for cell in cells]
+        )
     return (dict(zip(frame.columns, cells, strict=True)) for cells in zip(*columns, strict=True))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlvr_kit.errors import BadReferenceError, VerifierError
-from rlvr_kit.tasks.excel import DATE, ROUNDED, Damaged
+from rlvr_kit.tasks.excel import DATE, ERROR, ROUNDED, Damaged
 from rlvr_kit.tasks.files import is_blank, say
 from rlvr_kit.verifiers.base import Verifier
 from rlvr_kit.verifiers.extract import extract
@@ -80,6 +80,8 @@ def _damage(cell: Any, reference: Any, numeric: bool) -> str | None:
     text = reference.strip() if numeric and isinstance(reference, str) else ""
     if isinstance(cell, _DATES) or _DATE_TEXT.fullmatch(text):
         return DATE
+    if re.fullmatch(r"#(?:N/A|NAME\?|DIV/0!|[A-Z]+!)", text):
+        return ERROR
     if _ROUNDED_TEXT.fullmatch(text) or (
         isinstance(cell, float) and abs(cell) > 2**53 and len(str(cell)) > 17
     ):

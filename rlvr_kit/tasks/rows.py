@@ -37,17 +37,19 @@ class RowReader:
     @property
     def names(self) -> dict[str, tuple[str, ...]]:
         """For each part of a task, the names that its column may have."""
-        own = {"completion": self.completion_names} if self.completion_names else {"kind": ("kind",)}
         return {
             "prompt": (self.prompt_column,) if self.prompt_column else PROMPT_COLUMNS,
             "reference": (self.reference_column,) if self.reference_column else REFERENCE_COLUMNS,
             "difficulty": ("difficulty", "level"),
-        } | own
+            "kind": () if self.completion_names else ("kind",),
+            "completion": self.completion_names,
+        }
 
     def read(self, rows: Iterable[tuple[int, Any]], where: str) -> dict[int, Task]:
         """The tasks by row number. One that is already a Task is taken as it is."""
         tasks: dict[int, Task] = {}
-        layouts: dict[tuple[str, ...], dict[str, str]] = {}
+        chosen: dict[tuple[str, str], None] = {}
+        names = self.names
         columns: dict[str, dict[int, tuple[Any, Any]]] = defaultdict(dict)
         faults: dict[int, tuple[str, Any]] = {}
         for number, row in rows:
@@ -57,17 +59,15 @@ class RowReader:
                 raise InputError(f"Row {number} of {where}: Expected a Task or a dict, not {row!r:.80}.")
             elif not all(map(is_blank, row.values())):
                 try:
-                    if (layout := tuple(row)) not in layouts:
-                        found = {part: find_column(row, names) for part, names in self.names.items()}
-                        layouts[layout] = {part: name for part, name in found.items() if name is not None}
-                    task, cell = self._task(row, layouts[layout])
+                    found = {part: name for part in names if (name := find_column(row, names[part]))}
+                    chosen |= dict.fromkeys(found.items())
+                    task, cell = self._task(row, found)
                     tasks[number], columns[task.kind][number] = task, (cell, task.reference)
                 except InputError as error:
                     faults[number] = str(error), None
-        if layouts:
-            chosen = dict.fromkeys(pair for layout in layouts.values() for pair in layout.items())
+        if chosen:
             said = ", ".join(f"{part} from {name!r}" for part, name in chosen)
-            say(f"{where}: {len(tasks) + len(faults):,} rows; {said}.".replace("; .", "."))
+            say(f"{where}: {len(tasks) + len(faults):,} rows; {said}.")
         for kind, column in columns.items() if self.bad_rows != "keep" else ():
             verifier = self.verifier.get(kind) if isinstance(self.verifier, Mapping) else self.verifier
             for number, cause in find_faults(column, verifier).items():
@@ -129,7 +129,7 @@ def _difficulty(value: Any) -> float | str | None:
 
 
 def _by_cause(faults: Mapping[int, tuple[str, Any]]) -> str:
-    rows = defaultdict(list)
+    rows: dict[str, list[str]] = defaultdict(list)
     for number, (cause, cell) in sorted(faults.items()):
         named = rows[cause.rstrip(".")]
         shown = "" if is_blank(cell) or len(named) >= VALUES_SHOWN else f" ({str(cell)[:40]!r})"
