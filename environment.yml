@@ -7,7 +7,8 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11
+  # The version that the tests run on. Left open, conda takes the newest, for which wheels come late.
+  - python=3.11
   - pip
   - pip:
       - --editable .
