@@ -1,4 +1,4 @@
-"""Figures with intervals, from graded completions and from probes. The noise is that of the choice of tasks."""
+"""Figures from graded completions and from probes, with intervals that cover the choice of tasks."""
 
 import math
 import re
@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import mpmath
 import pandas as pd
 
 from rlvr_kit.errors import InputError
 from rlvr_kit.runs.opening import RunLike, as_run
 from rlvr_kit.runs.run import Run
-from rlvr_kit.runs.statistics import wilson_interval
+from rlvr_kit.runs.statistics import mean_interval, wilson_interval
 
 SELF_CHECK = re.compile(
     r"\b(?:wait|hmm+|double[- ]check|re-?check|on second thought|(?:i|we) made a mistake"
-    r"|(?:let me|let['’]s|let us|to|(?:i|we) (?:can|should|will)) (?:check|verify|confirm|make sure|try again))\b",
+    r"|(?:let me|let['’]s|let us|to|(?:i|we) (?:can|should|will))"
+    r" (?:check|verify|confirm|make sure|try again))\b",
     re.IGNORECASE,
 )
 SHARES = ("score", "preference", "share")
@@ -30,19 +30,6 @@ def checks_itself(completion: str) -> bool:
 def pass_at_k(samples: int, correct: int, k: int) -> float:
     """The chance that k of a task's samples, drawn without replacement, include a correct one."""
     return 1 - math.comb(samples - correct, k) / math.comb(samples, k)
-
-
-def mean_interval(values: pd.Series, miss: float = 0.05) -> tuple[float, float]:
-    """Student's interval for a mean. It fails to cover the truth with probability `miss`."""
-    if (freedom := len(values) - 1) < 1:
-        return math.nan, math.nan
-    low, high = 0.0, 1.0
-    for _ in range(40):  # Solves for freedom / (freedom + t²), which a beta distribution describes.
-        middle = (low + high) / 2
-        tails = mpmath.betainc(min(freedom, 1000) / 2, 0.5, 0, middle, regularized=True)
-        low, high = (middle, high) if tails < miss else (low, middle)
-    radius = math.sqrt(min(freedom, 1000) * (1 / high - 1)) * values.sem()
-    return values.mean() - radius, values.mean() + radius
 
 
 def share_interval(shares: pd.Series, samples: float) -> tuple[float, float]:

@@ -89,7 +89,7 @@ def evaluate(
 
 @contextmanager
 def examining(model: PreTrainedModel, chat: ChatFormat, precision: str, longest: int) -> Iterator[Examinee]:
-    """Ready any model, even one in training, for sequences of up to `longest` tokens. It is left as it was."""
+    """Ready a model, even one in training, for sequences of up to `longest` tokens. It is left as it was."""
     check_fits(model, longest, "the longest prompt with its answer")
     with ExitStack() as stack:
         stack.enter_context(inference(model))

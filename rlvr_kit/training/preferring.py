@@ -3,7 +3,7 @@
 import math
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import fields, replace
@@ -71,8 +71,7 @@ def dpo(
     More settings, as in `train`: learning_rate, prompts_per_step, lora, device, precision, threads, and for
     the tasks max_new_tokens, temperature, top_p, instruction, greedy_eval. Any other goes to TRL's DPOConfig.
     """
-    for name in more.keys() - {*OWN_SETTINGS, *LOADING, *(setting.name for setting in fields(DPOConfig))}:
-        raise InputError(f"Neither dpo nor TRL's DPOConfig has a setting {name!r}.")
+    check_names(more.keys())
     settings = Settings.parse(model=saved_model(model), steps=steps, seed=seed, save_model=save_model, **more)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("dpo runs in one process. For several, use TRL's DPOTrainer itself.")
@@ -119,6 +118,11 @@ def dpo(
 
                 _train(policy, chat, trained, settings, config, writer.folder, measure)
     return Run(writer.folder)
+
+
+def check_names(names: Set[str]) -> None:
+    for name in names - {*OWN_SETTINGS, *LOADING, *(setting.name for setting in fields(DPOConfig))}:
+        raise InputError(f"Neither dpo nor TRL's DPOConfig has a setting {name!r}.")
 
 
 def _id(task: Task) -> str:
@@ -210,10 +214,11 @@ def _train(
     )
     trainer.remove_callback(PrinterCallback)
     trainer.train()
-    if settings.save_model:
-        model = trainer.model.merge_and_unload() if settings.lora else trainer.model
-        checkpoints.export_model(model, chat.tokenizer, folder)
-    measure(model if settings.save_model else trainer.model, config.max_steps)
+    try:
+        measure(trainer.model, config.max_steps)
+    finally:  # A verifier that fails must not cost the trained model.
+        if settings.save_model:
+            checkpoints.export_model(trainer.model, chat.tokenizer, folder)
     files.write_header(folder, files.read_header(folder) | {"finished": True})
 
 
