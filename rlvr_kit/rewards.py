@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from rlvr_kit.errors import InputError, VerifierError
+from rlvr_kit.runs.grading import grade
 from rlvr_kit.tasks.task import Task
-from rlvr_kit.verifiers.base import Verdict
+from rlvr_kit.verifiers.base import Verdict, Verifier
 from rlvr_kit.verifiers.shape import count_steps, is_formatted
 
 FULL_STEP_COUNT = 6
@@ -21,10 +22,11 @@ BUILT_IN: dict[str, Callable[..., float]] = {
     "format": is_formatted,
     "length": lambda completion, tokens, max_tokens: tokens / max_tokens,
     "steps": lambda completion: min(count_steps(completion) / FULL_STEP_COUNT, 1),
+    "solved": lambda completion, correct: correct,
     # The trainer seeds `random` for each step.
     "random": lambda completion: random.random() < 0.5,
 }
-EXTRAS = ("prompt", "tokens", "max_tokens")
+EXTRAS = ("prompt", "tokens", "max_tokens", "correct")
 
 
 def _is_number(value: Any) -> bool:
@@ -35,14 +37,14 @@ def _is_number(value: Any) -> bool:
 class Bonus:
     """A reward beside the verifier's. It changes what is learned, and never what counts as correct.
 
-    measure: "format", "length", "steps", "random", or your own function of (completion, reference), which
-        also gets `prompt`, `tokens` and `max_tokens` if it has parameters of these names.
+    measure: "format", "length", "steps", "solved", "random", a verifier, or your own function of
+        (completion, reference). That also gets `prompt`, `tokens`, `max_tokens` and `correct` if it names them.
     weight: a number, {step: weight} with straight lines between the points, or a function of the step.
     until_stable: switch off for good once the measure has averaged `stable_at` or more on each of so many
         steps in a row.
     """
 
-    measure: str | Callable[..., Any]
+    measure: Any
     weight: float | Mapping[int, float] | Callable[[int], float] = 0.1
     until_stable: int | None = None
     stable_at: float = 0.9
@@ -50,7 +52,10 @@ class Bonus:
 
     def __post_init__(self) -> None:
         built_in = isinstance(self.measure, str) and self.measure in BUILT_IN
-        if not (built_in or callable(self.measure)):
+        by_kind = isinstance(self.measure, dict) and all(
+            isinstance(v, Verifier) for v in self.measure.values()
+        )
+        if not (built_in or by_kind or callable(self.measure)):
             raise InputError(f"A bonus is {', '.join(BUILT_IN)} or a function, not {self.measure!r:.60}.")
         if not self.name:
             own = str(getattr(self.measure, "__name__", type(self.measure).__name__))
@@ -89,10 +94,17 @@ class Bonus:
             raise InputError(f"The weight of the {self.name} bonus at step {step} is {weight!r:.60}.")
         return float(weight)
 
-    def value(self, completion: str, task: Task, tokens: int, max_tokens: int) -> float:
-        """The measure of one completion, before its weight."""
+    def values(self, tasks: Sequence[Task], rows: Sequence[dict[str, Any]], max_tokens: int) -> list[float]:
+        """The measure of each graded rollout, before its weight."""
+        if isinstance(self.measure, Verifier | dict):
+            texts, truncated = ([row[name] for row in rows] for name in ("completion", "truncated"))
+            return [row["score"] for row in grade(self.measure, tasks, texts, truncated)]
+        return [self._value(task, row, max_tokens) for task, row in zip(tasks, rows, strict=True)]
+
+    def _value(self, task: Task, row: dict[str, Any], max_tokens: int) -> float:
+        completion = row["completion"]
         function, positional, named = self._call
-        extras = dict(zip(EXTRAS, (task.text, tokens, max_tokens), strict=True))
+        extras = dict(zip(EXTRAS, (task.text, row["length"], max_tokens, row["correct"]), strict=True))
         try:
             value = function(*(completion, task.reference)[:positional], **{n: extras[n] for n in named})
             value = value.score if isinstance(value, Verdict) else value
@@ -125,7 +137,7 @@ class Bonus:
 
 def as_bonuses(given: Any) -> tuple[Bonus, ...]:
     """From a Bonus, a list of them, or {"format": 0.1}."""
-    if isinstance(given, Mapping):
+    if isinstance(given, Mapping) and "measure" not in given:
         given = [Bonus(measure, weight) for measure, weight in given.items()]
     bonuses = []
     for each in given if isinstance(given, list | tuple) else [given]:

@@ -71,11 +71,11 @@ def read_log(path: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def write_header(folder: Path, header: dict[str, Any]) -> None:
-    draft = folder / f"{HEADER}.draft"
+def write_header(folder: Path, header: dict[str, Any], name: str = HEADER) -> None:
+    draft = folder / f"{name}.draft"
     draft.unlink(missing_ok=True)
     append_text(draft, to_json(header, indent=2) + "\n")
-    draft.replace(folder / HEADER)
+    draft.replace(folder / name)
 
 
 def read_header(folder: Path) -> dict[str, Any]:

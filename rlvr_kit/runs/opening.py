@@ -17,6 +17,13 @@ def as_run(run: RunLike) -> Run:
 def run_title(run: Run) -> str:
     """The folder's name, and whether the run is recorded or regraded."""
     notes = ["recorded"] if "recorded" in run.settings else []
+    if run.settings.get("rollouts_kept") is False:
+        notes.append("without its rollouts")
     if "regraded_with" in run.settings:
         notes.append(f"regraded with {run.settings['regraded_with'].partition('(')[0]}")
-    return run.path.name + (f" ({', '.join(notes)})" if notes else "")
+    arm = (
+        f"{run.path.parent.name.rpartition('-')[0]}, "
+        if (run.path.parent.parent / "study.json").exists()
+        else ""
+    )
+    return arm + run.path.name + (f" ({', '.join(notes)})" if notes else "")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+MOSTLY_AGREE = 0.5
 COLUMNS = ["step", "task_id", "pass_rate", "stuck", "retired"]
 
 
@@ -42,3 +43,19 @@ def pass_rates(rollouts: pd.DataFrame, retire_after: float) -> pd.DataFrame:
         now = latest[task_id] = updated(latest.get(task_id), step, scores[members].tolist())
         rows.append((step, task_id, now.pass_rate, now.stuck, now.stuck >= retire_after))
     return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def doubtful_references(rollouts: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
+    """Prompts stuck at 0 on which most answers agree, retired ones first. Their reference may be wrong."""
+    latest = groups.drop_duplicates("task_id", keep="last").set_index("task_id")
+    stuck = latest[(latest.stuck > 0) & (latest.pass_rate == 0)]
+    rows = rollouts[rollouts.task_id.isin(stuck.index)]
+    rows = rows[rows.groupby("task_id").cumcount(ascending=False) < rows.task_id.map(stuck.stuck)]
+    counts = rows.groupby(["task_id", "answer"]).size().rename("agreeing").reset_index()
+    table = counts.sort_values("agreeing", ascending=False, kind="stable").drop_duplicates("task_id")
+    table = table.join(stuck[["stuck", "retired"]].rename(columns={"stuck": "answers"}), on="task_id")
+    table = table[(table.agreeing > MOSTLY_AGREE * table.answers) & (table.answer != "")]
+    about = rows.drop_duplicates("task_id").set_index("task_id")[["prompt", "reference"]]
+    table = table.join(about, on="task_id").sort_values("retired", ascending=False, kind="stable")
+    columns = ["task_id", "prompt", "reference", "answer", "agreeing", "answers", "retired"]
+    return table[columns].reset_index(drop=True)

@@ -1,5 +1,6 @@
 """The figures of a step, and intervals for counts."""
 
+import math
 from statistics import NormalDist
 from typing import Any
 
@@ -32,6 +33,16 @@ def wilson_interval(successes: float, trials: int) -> tuple[float, float]:
     centre = (share + pull / 2) / (1 + pull)
     radius = Z_95 * (share * (1 - share) / trials + pull / (4 * trials)) ** 0.5 / (1 + pull)
     return max(0.0, min(share, centre - radius)), min(1.0, max(share, centre + radius))
+
+
+def mean_interval(values: pd.Series, miss: float = 0.05) -> tuple[float, float]:
+    """Student's interval for a mean. It fails to cover the truth with probability `miss`."""
+    from scipy.special import stdtrit  # Opening a run should not wait for it.
+
+    if len(values) < 2:
+        return math.nan, math.nan
+    radius = stdtrit(len(values) - 1, 1 - miss / 2) * values.sem()
+    return values.mean() - radius, values.mean() + radius
 
 
 def _shapes(rollouts: pd.DataFrame) -> pd.DataFrame:

@@ -52,6 +52,11 @@ def check_unused(out: str | Path | None) -> None:
         )
 
 
+def fresh_folder() -> Path:
+    (runs := Path("runs")).mkdir(exist_ok=True)
+    return runs / Path(tempfile.mkdtemp(prefix=f"{datetime.now():%Y%m%d-%H%M%S}-", dir=runs)).name
+
+
 class RunWriter:
     """The one writer of a run. It holds a lock until it is closed or its process ends."""
 
@@ -59,9 +64,8 @@ class RunWriter:
         """Lock `out`, or a fresh folder under runs/. Call `start` or `rewind` next."""
         folder = Path("runs" if out is None else out).expanduser()
         try:
+            folder = fresh_folder() if out is None else folder
             folder.mkdir(parents=True, exist_ok=True)
-            if out is None:
-                folder /= Path(tempfile.mkdtemp(prefix=f"{datetime.now():%Y%m%d-%H%M%S}-", dir=folder)).name
             self.folder = folder.absolute()
             self._lock = FileLock(self.folder / files.LOCK, thread_local=False)
             self._lock.acquire(timeout=0)

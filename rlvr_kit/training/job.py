@@ -19,7 +19,9 @@ from rlvr_kit.runs.run import Run
 from rlvr_kit.runs.writer import RunWriter
 from rlvr_kit.training import checkpoints, progress
 from rlvr_kit.training.evaluation import evaluate
+from rlvr_kit.training.policy import ChatFormat
 from rlvr_kit.training.preparation import Prepared
+from rlvr_kit.training.probing import run_probes
 from rlvr_kit.training.trainer import PlannedRecorder, seed_with
 
 
@@ -143,7 +145,13 @@ class Job:
                     return
 
     def _probe(self, step: int) -> None:
-        pass
+        trainer, probes = self.trainer, self.trainer.plan.settings.probes
+        if not (self.writer and probes):
+            return
+        if not any(row["step"] == step for row in files.read_log(self.writer.folder / files.PROBES)):
+            progress.say(f"Running {len(probes)} probes {'after' if step else 'before'} training.")
+            chat = ChatFormat(trainer.processing_class, trainer.chat_template_kwargs)
+            self.writer.add_probes(step, run_probes(trainer.model, chat, probes, self.settings["precision"]))
 
     def _evaluate(self, step: int) -> None:
         tasks = self.prepared.held_out

@@ -19,6 +19,7 @@ from rlvr_kit.training.config import build_config, check_passed_through
 from rlvr_kit.training.plan import Plan
 from rlvr_kit.training.policy import ChatFormat, load_model, weights_fingerprint
 from rlvr_kit.training.ppo import PPOTrainer
+from rlvr_kit.training.progress import quiet_loading
 from rlvr_kit.training.settings import Settings
 from rlvr_kit.training.support import obstacle, serves_generation
 from rlvr_kit.training.trainer import PlannedTrainer
@@ -81,8 +82,7 @@ def prepare(tasks: TaskSet, verifier: Verifiers, settings: Settings) -> Prepared
         "model": weights_fingerprint(model),
         "verifier": code_fingerprint(verifier),
     }
-    if settings.bonuses:
-        fingerprints["bonuses"] = code_fingerprint(tuple((b.measure, b.weight) for b in settings.bonuses))
+    fingerprints |= settings.code_fingerprints()
     if settings.curriculum:
         fingerprints["difficulties"] = fingerprint([(task.kind, task.difficulty) for task in tasks])
     trainer = (PPOTrainer if settings.algorithm == "ppo" else PlannedTrainer)(
@@ -99,10 +99,29 @@ def prepare(tasks: TaskSet, verifier: Verifiers, settings: Settings) -> Prepared
     return Prepared(trainer, verifier, held_out, recordable(recorded), fingerprints, first_prompt)
 
 
+def check_and_fingerprint(settings: Settings, known: dict[str, str], with_model: bool) -> str:
+    """Refuse unknown settings, and identify the model that a run would start from. `known` saves loading it."""
+    check_passed_through(settings)
+    if not with_model:
+        return ""
+    name, options = str(presets.pick_hardware(settings).model), _loading_options(settings)
+    if (key := repr((name, options))) not in known:
+        with quiet_loading():
+            model, tokenizer = load_model(name, options)
+        # A run cut short for a trial must not pass for a whole one.
+        cap = os.environ.get(STEP_CAP_VARIABLE) or None
+        known[key] = fingerprint([weights_fingerprint(model), tokenizer.chat_template, cap])
+    return known[key]
+
+
+def _loading_options(settings: Settings) -> dict[str, Any]:
+    trust = {"trust_remote_code": settings.grpo.get("trust_remote_code", False)}
+    return trust | (settings.grpo.get("model_init_kwargs") or {})
+
+
 def _load(tasks: TaskSet, settings: Settings) -> tuple[PreTrainedModel, ChatFormat, Settings]:
     """Load the model, and pick the settings that depend on it."""
-    trust = {"trust_remote_code": settings.grpo.get("trust_remote_code", False)}
-    model, tokenizer = load_model(str(settings.model), trust | (settings.grpo.get("model_init_kwargs") or {}))
+    model, tokenizer = load_model(str(settings.model), _loading_options(settings))
     options = settings.grpo.get("chat_template_kwargs") or {}
     if "enable_thinking" in str(tokenizer.chat_template):
         options = {"enable_thinking": False} | options  # Thinking would not end within the length limit.

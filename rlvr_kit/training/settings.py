@@ -9,6 +9,8 @@ from typing import Any, Self
 from rlvr_kit.curriculum import Curriculum
 from rlvr_kit.errors import InputError
 from rlvr_kit.rewards import Bonus, as_bonuses
+from rlvr_kit.runs.identity import code_fingerprint
+from rlvr_kit.tasks.task import fingerprint
 
 LOWEST = {
     "steps": 1,
@@ -90,6 +92,14 @@ class Settings:
         if self.max_completions and self.max_completions < step:
             raise InputError(f"max_completions is {self.max_completions}, but one step takes {step}.")
 
+    def code_fingerprints(self) -> dict[str, Any]:
+        """Of the parts that `described` can only name."""
+        parts = {
+            "bonuses": self.bonuses and code_fingerprint(tuple((b.measure, b.weight) for b in self.bonuses)),
+            "probes": self.probes and fingerprint([probe.fingerprint for probe in self.probes]),
+        }
+        return {name: value for name, value in parts.items() if value}
+
     def described(self) -> dict[str, Any]:
         """In plain values, for a record."""
         return vars(self) | {
@@ -118,7 +128,9 @@ def _checked(name: str, value: Any) -> Any:
     elif name == "bonuses":
         return as_bonuses(value) or None
     elif name == "probes":
-        return value or None
+        from rlvr_kit.runs.probes import as_probes  # It needs pandas, for which `--help` should not wait.
+
+        return as_probes(value) or None
     elif name == "curriculum":
         if isinstance(value, dict) and value.keys() <= {setting.name for setting in fields(Curriculum)}:
             return Curriculum(**value)

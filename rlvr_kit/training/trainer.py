@@ -44,9 +44,10 @@ class PlannedReward(VerifierReward):
         scores = super().__call__(prompts, completions, **columns)
         limit = self.plan.settings.max_new_tokens
         assert self.last and limit
-        for task, row in zip(self.last.tasks, self.last.rows, strict=True):
-            for bonus in self.plan.bonuses:
-                row[f"bonus_{bonus.name}"] = bonus.value(row["completion"], task, row["length"], limit)
+        for bonus in self.plan.bonuses:
+            values = bonus.values(self.last.tasks, self.last.rows, limit)
+            for row, value in zip(self.last.rows, values, strict=True):
+                row[f"bonus_{bonus.name}"] = value
         return scores
 
     def bonus_function(self, name: str) -> Callable[..., list[float]]:

@@ -4,6 +4,8 @@ import re
 from html import escape
 from typing import Any
 
+import pandas as pd
+
 from rlvr_kit.runs.files import to_json
 from rlvr_kit.runs.labels import LABELS
 from rlvr_kit.runs.review import Review
@@ -118,3 +120,18 @@ def _text(text: str, longest: int) -> str:
         half = longest // 2
         text = f"{text[:half]} [… {len(text) - 2 * half:,} characters left out …] {text[-half:]}"
     return escape(printable(text))
+
+
+def retired_list(doubtful: pd.DataFrame) -> str:
+    """The prompts that the curriculum gave up on although the model is sure of its answer."""
+    lines = [
+        f"<li>{code(row.prompt)} has the reference {code(row.reference)}, but {row.agreeing} of its last "
+        f"{row.answers} answers say {code(row.answer)}. Task {code(row.task_id)}</li>"
+        for row in doubtful[doubtful.retired].head(MOST_OTHERS).itertuples()
+    ]
+    heading = f"Retired at 0 with answers that agree: {doubtful.retired.sum():,}. Is the reference wrong?"
+    return (
+        f"<details open><summary><b>{heading}</b></summary><ul>{''.join(lines)}</ul></details>"
+        if lines
+        else ""
+    )

@@ -175,7 +175,7 @@ def _curve(column: str) -> Curve:
 
 
 def _dashboard(run: Run, panels: list[str], smooth: int) -> Figure:
-    figure, grid = _grid(len(panels))
+    figure, grid = panel_grid(len(panels))
     for axes, panel in zip(grid, panels, strict=True):
         if panel == "held_out":
             lines = [
@@ -199,7 +199,7 @@ def _dashboard(run: Run, panels: list[str], smooth: int) -> Figure:
                 _label_y(beside, "share truncated")
         # Above the axes, where it can hide no data.
         axes.set_title(CHOICES[panel][0], loc="left", fontweight="bold", y=1, pad=38)
-        _legend(axes, lines, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0, borderpad=0.2)
+        add_legend(axes, lines, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0, borderpad=0.2)
     figure.suptitle(run_title(run), parse_math=False)
     return figure
 
@@ -215,7 +215,7 @@ def _overlay(arms: list[tuple[str, list[Run]]], panels: list[str], smooth: int) 
     decodings = list(pd.concat([run.evals for run in runs]).decoding.unique()) if "held_out" in panels else []
     if not columns + decodings:
         raise InputError(f"These runs have no data for {', '.join(panels)}.")
-    figure, grid = _grid(len(columns + decodings), height=0.75)
+    figure, grid = panel_grid(len(columns + decodings), height=0.75)
     for axes, column in zip(grid, columns + decodings, strict=True):
         if column in decodings:
             for run, style in styled:
@@ -229,12 +229,14 @@ def _overlay(arms: list[tuple[str, list[Run]]], panels: list[str], smooth: int) 
         axes.set_title(title, loc="left", fontweight="bold", parse_math=False)
         _finish(axes, unit, runs, 1 if column in decodings else smooth)
     handles = [Line2D([], [], linewidth=2.4, **style) for _, style in styled]
-    _legend(figure, list({line.get_label(): line for line in handles}.values()), loc="outside upper center")
+    add_legend(
+        figure, list({line.get_label(): line for line in handles}.values()), loc="outside upper center"
+    )
     return figure
 
 
-def _grid(count: int, height: float = 1.0) -> tuple[Figure, list[Axes]]:
-    columns = 2 if count == 4 else min(count, 3)
+def panel_grid(count: int, height: float = 1.0, columns: int | None = None) -> tuple[Figure, list[Axes]]:
+    columns = columns or (2 if count == 4 else min(count, 3))
     rows = -(-count // columns)
     size = (PANEL_INCHES[0] * columns, PANEL_INCHES[1] * height * rows + 0.4)
     figure = Figure(figsize=size, dpi=90, layout=ConstrainedLayoutEngine(wspace=0.06, hspace=0.06))
@@ -294,11 +296,16 @@ def _label_y(axes: Axes, unit: str) -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _legend(owner: Any, lines: list[Any], **placing: Any) -> None:
+def add_legend(owner: Any, lines: list[Any], **placing: Any) -> None:
     if lines:
         columns = min(len(lines), 3) if isinstance(owner, Figure) else -(-len(lines) // 2)
         legend = owner.legend(
-            lines, ["-"] * len(lines), ncols=columns, frameon=False, columnspacing=1, markerscale=0, **placing
+            lines,
+            ["-"] * len(lines),
+            ncols=columns,
+            frameon=False,
+            columnspacing=1,
+            **{"markerscale": 0} | placing,
         )
         # Names come from users and verifiers: matplotlib would typeset $...$ and drop a leading underscore.
         for text, line in zip(legend.get_texts(), lines, strict=True):

@@ -4,7 +4,7 @@ It uses only what ipywidgets 7.7 and 8 share, and no JavaScript of its own.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from threading import RLock, Thread
 from time import perf_counter, sleep
@@ -17,9 +17,10 @@ import pandas as pd
 from rlvr_kit.errors import InputError
 from rlvr_kit.runs.labels import LABELS
 from rlvr_kit.runs.opening import RunLike, as_run, run_title
+from rlvr_kit.runs.pass_rates import doubtful_references
 from rlvr_kit.runs.review import SHOWS, Estimate, Review
 from rlvr_kit.verifiers.base import VerifierLike
-from rlvr_kit.views.cards import STYLE, card, code
+from rlvr_kit.views.cards import STYLE, card, code, retired_list
 
 ORDERS = {
     "steps": "By step",
@@ -103,6 +104,8 @@ class ZeroReader(w.VBox):
         rows = [controls[:4], controls[4:], [*self.buttons.values(), self.note]]
         boxes = [w.HBox(row, layout={"flex_flow": "row wrap"}) for row in rows]
         self.children = [*boxes, self.status, self.card]
+        if self.review.run.settings.get("curriculum") and (listing := retired_list(self.doubtful_references)):
+            self.children += (w.HTML(listing),)
         if order == "suspects" or len(self.review.draws) <= SMALL_RUN_ZEROS:
             self._scan_for(self.review.scan(self._filtered()[0]), OPENING_SECONDS)
         self._select()
@@ -116,6 +119,11 @@ class ZeroReader(w.VBox):
     def labels(self) -> pd.DataFrame:
         """A row for each labelled answer."""
         return self.review.labels.table()
+
+    @cached_property
+    def doubtful_references(self) -> pd.DataFrame:
+        """A row for each prompt stuck at 0 whose answers agree with each other, retired ones first."""
+        return doubtful_references(self.review.run.rollouts, self.review.run.pass_rates)
 
     def label(self, label: str, note: str | None = None) -> None:
         """Label the answer on show "wrong", "right", "bad_reference" or "unsure", and move on."""

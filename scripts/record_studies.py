@@ -1,0 +1,108 @@
+"""Records the studies in data/studies: python scripts/record_studies.py NAME...
+
+Runs go to runs/studies, so a stopped recording goes on, and each uses one thread, so that one job a core can run
+at once. The job that finishes a study packs it: every step and evaluation, and the rollouts of seed 0.
+Each set-up was fixed from training curves on seed 100, before any of these seeds ran.
+"""
+
+import argparse
+import gzip
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import rlvr_kit as rk
+from rlvr_kit.runs import files
+from rlvr_kit.runs.study import FAILURE, HEADER, RECORDED
+
+ROLLOUT_SEED = 0
+SHARED = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "device": "cpu", "threads": 1, "greedy_eval": False}
+
+
+def sums(difficulties, train, held_out):
+    """So many training and held-out sums of each difficulty."""
+    parts = [rk.load_tasks("arithmetic", difficulty=difficulty, size=train) for difficulty in difficulties]
+    tasks, unseen = (
+        {task.id: task for part in side for task in part}
+        for side in (parts, [p.held_out[:held_out] for p in parts])
+    )
+    name = f"arithmetic, difficulty {', '.join(map(str, difficulties))}"
+    return {
+        "tasks": rk.TaskSet(tasks.values(), name=name),
+        "eval_tasks": list(unseen.values()),
+        "verifier": rk.MathVerifier(),
+    }
+
+
+def partial_rewards(out):
+    kept, removed = {"format": 0.1}, rk.Bonus("format", 0.1, until_stable=3, stable_at=0.8)
+    arms = {
+        "binary": {},
+        "format 0.1 kept": {"bonuses": kept},
+        "format 0.1 removed": {"bonuses": removed},
+        "format 1.0": {"bonuses": {"format": 1.0}},
+        "length 0.5": {"bonuses": {"length": 0.5}},
+        "steps 0.5": {"bonuses": {"steps": 0.5}},
+        "random reward": {"bonuses": {"random": 1.0}, "task_weight": 0},
+        "kept, unscaled": {"bonuses": kept, "scale_rewards": "none"},
+        "removed, unscaled": {"bonuses": removed, "scale_rewards": "none"},
+    }
+    return sums([2, 3], 256, 64) | {"arms": arms, "seeds": 5, "steps": 26, "max_new_tokens": 36}
+
+
+STUDIES = {
+    "partial-rewards": partial_rewards,
+}
+
+
+def write_log(path, rows):
+    text = "".join(files.to_json(row) + "\n" for row in rows)
+    if text:
+        files.compressed(path).write_bytes(gzip.compress(text.encode(), mtime=0))
+
+
+def pack(study, target, command, hardware):
+    draft = target.with_name(f"{target.name}.{os.getpid()}.draft")
+    for arm, runs in study.runs.items():
+        for seed, run in runs.items():
+            (folder := draft / run.path.relative_to(study.path)).mkdir(parents=True)
+            header, whole = files.read_header(run.path), seed == ROLLOUT_SEED
+            header["settings"] |= {"recorded": command, "rollouts_kept": whole}
+            header["settings"]["model"] = header["settings"]["model"].replace(str(study.path), "..")
+            files.write_header(folder, header)
+            for name in (files.STEPS, files.EVALS, files.PROBES, *[files.TASKS, files.ROLLOUTS] * whole):
+                dropped = () if whole else ("rollouts", "completions") if name != files.STEPS else ()
+                rows = files.read_log(run.path / name)
+                write_log(folder / name, ({k: v for k, v in row.items() if k not in dropped} for row in rows))
+        for seed, message in study.failures[arm].items():
+            (folder := draft / study.about["arms"][arm]["folder"] / f"seed-{seed}").mkdir(parents=True)
+            files.append_text(folder / FAILURE, message.replace(str(study.path), ".."))
+    write_log(draft / files.TASKS, files.read_log(study.path / files.TASKS))
+    git = subprocess.run(
+        ["git", "describe", "--always", "--dirty"],
+        cwd=Path(rk.__file__).parent,
+        capture_output=True,
+        encoding="utf-8",
+        check=True,
+    )
+    recorded = {"command": command, "commit": git.stdout.strip(), "rollouts_seed": ROLLOUT_SEED}
+    recorded["hardware"] = hardware or study.about["hardware"]
+    files.write_header(draft, study.about | {"recorded": recorded}, HEADER)
+    shutil.rmtree(target, ignore_errors=True)
+    draft.rename(target)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=STUDIES)
+    parser.add_argument("--work", type=Path, default=Path("runs/studies"), help="where the runs go")
+    parser.add_argument("--into", type=Path, default=RECORDED, help="where finished studies go")
+    parser.add_argument("--hardware", help="a description for the record, such as the CPU's name")
+    options = parser.parse_args()
+    for name in options.names:
+        out = options.work.absolute() / name
+        study = rk.ablate(**SHARED | STUDIES[name](out), out=out)
+        if not any(study.unfinished.values()):
+            pack(study, options.into / name, f"python scripts/record_studies.py {name}", options.hardware)
+            print(study.to_markdown())
