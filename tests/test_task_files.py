@@ -79,11 +79,13 @@ def test_every_format_keeps_references_as_typed(tmp_path, capsys, suffix):
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".xlsx"])
 def test_columns_can_be_named(tmp_path, suffix):
-    path = save(tmp_path / f"t{suffix}", [["Frage", "answer", "Lösung", "Modell"], ["1+1", "x", "2", "2"]])
+    path = save(tmp_path / f"t{suffix}", [["Frage", "answer", "Lösung", "Modell"], ["1+1", "x, y", "2", "2"]])
     named = {"prompt_column": "frage", "reference_column": "LÖSUNG"}
     assert rk.load_tasks(path, **named) == [rk.Task("1+1", "2")]
     assert grade_file(path, MATH, completion_column="Modell", **named)[0].rollout["correct"]
-    with pytest.raises(rk.InputError, match=r"No column is called prompt.*Found: Frage, answer"):
+    with pytest.raises(
+        rk.InputError, match=r"No column is called prompt.*Found: Frage, answer.*prompt_column="
+    ):
         rk.load_tasks(path)
     with pytest.raises(rk.InputError, match="No column is called typo"):
         grade_file(path, MATH, completion_column="Modell", prompt_column="typo")

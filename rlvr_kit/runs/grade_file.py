@@ -57,7 +57,7 @@ def grade_file(
     for number, row in rows.items():
         try:
             rows[number] = row = _unescaped(row)
-            completion = _completion(require_column(row, names))
+            completion = _completion(require_column(row, names, hint=True))
             cases[number] = completion, bool(_truth(row, "truncated")), _truth(row, "correct")
         except InputError as error:
             raise InputError(f"Row {number} of {path}: {error}") from None

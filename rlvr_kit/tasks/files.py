@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -21,6 +21,7 @@ Row = Mapping[str, Any]
 
 SUFFIXES = (".jsonl", ".jsonl.gz", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".xlsm", ".parquet")
 REFERENCE_COLUMNS = ("reference", "answer", "ground_truth", "final_answer", "solution", "target", "정답")
+NAMEABLE = ("prompt", "reference", "completion")
 MAX_BYTES = 1 << 30
 MAX_ROWS_ABOVE_HEADER = 20
 MAX_CELL_CHARACTERS = 10_000_000
@@ -47,15 +48,18 @@ def _find_column(columns: tuple[str, ...], names: tuple[str, ...]) -> str | None
     return None
 
 
-def require_column(row: Row, names: Sequence[str]) -> Any:
+def require_column(row: Row, names: Sequence[str], hint: bool = False) -> Any:
     """The row's value under the earliest of `names`."""
     if (column := find_column(row, names)) is None:
-        raise InputError(no_column(row, names))
+        raise InputError(no_column(row, names, hint))
     return row[column]
 
 
-def no_column(columns: Iterable[str], names: Sequence[str]) -> str:
-    return f"No column is called {' or '.join(names)}. Found: {', '.join(map(str, columns)) or 'none':.300}."
+def no_column(columns: Iterable[str], names: Sequence[str], hint: bool = True) -> str:
+    """The message for a missing column. `hint` adds the option that names it, if there is one."""
+    found = ", ".join(map(str, columns)) or "none"
+    fix = f" Name it with {names[0]}_column= (--{names[0]}-column)." if hint and names[0] in NAMEABLE else ""
+    return f"No column is called {' or '.join(names)}. Found: {found:.300}.{fix}"
 
 
 def is_blank(value: Any) -> bool:
@@ -182,9 +186,9 @@ def _find_header(tables: Mapping[str, list[list[str]]], names: Sequence[str]) ->
     if found := [(rank, key) for key, table in tables.items() for rank in _headers(table, names)]:
         (_, number), key = min(found, key=lambda pair: pair[0])
         return key, number
-    tops = (list(filter(None, cells)) for table in tables.values() for cells in table[:MAX_ROWS_ABOVE_HEADER])
+    tops = (list(filter(None, cells)) for row in zip_longest(*tables.values(), fillvalue=[]) for cells in row)
     first = next((cells for cells in tops if len(cells) > 1), [])
-    raise InputError(f"{no_column(first, names)} Rename the columns, or name them in the options.")
+    raise InputError(no_column(first, names))
 
 
 def _records(table: list[list[str]], header_number: int) -> dict[int, Any]:

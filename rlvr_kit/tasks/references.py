@@ -69,7 +69,7 @@ def find_faults(column: Mapping[int, tuple[Any, Any]], verifier: Verifier | None
     ):
         say(f"Among LaTeX, references such as {column[commas[0]][1]!r} in row {commas[0]} are read as lists.")
         return {number: cause for number, cause in faults.items() if cause != COMMA}
-    if not judge:
+    if not judge and all(isinstance(reference, str) for reference in sample):
         say(f"The references are {'mostly not numbers' if given else 'blank'}. Pass verifier= to check them.")
     return faults
 

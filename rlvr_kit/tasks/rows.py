@@ -60,8 +60,8 @@ class RowReader:
             elif not all(map(is_blank, row.values())):
                 try:
                     found = {part: name for part in names if (name := find_column(row, names[part]))}
-                    chosen |= dict.fromkeys(found.items())
                     task, cell = self._task(row, found)
+                    chosen |= dict.fromkeys(found.items())
                     tasks[number], columns[task.kind][number] = task, (cell, task.reference)
                 except InputError as error:
                     faults[number] = str(error), None
@@ -83,29 +83,28 @@ class RowReader:
         return good
 
     def _task(self, row: Row, columns: dict[str, str]) -> tuple[Task, Any]:
-        """The row's task, and the cell that its reference came from."""
+        """The row's task, and the cell that its reference came from. `columns` is updated to say where."""
         cells = {part: row[name] for part, name in columns.items()}
         difficulty = _difficulty(cells.get("difficulty"))
         if not (self.reference_column or self.completion_names) and (task := code_task(row)):
+            columns["reference"] = "test_list" if "test_list" in row else "test"
             return replace(task, difficulty=difficulty), task.reference
         prompt, reply = split_chat(cells.get("prompt"))
         if isinstance(prompt, Damaged) and prompt.startswith(("=", "#")):
             raise InputError(f"The prompt {prompt.cause}.")
         if "prompt" not in cells and (self.prompt_column or not self.completion_names):
-            raise InputError(self._missing(row, "prompt"))
+            raise InputError(no_column(row, self.names["prompt"]))
         if "reference" in cells:
             cell, reference = cells["reference"], reference_from(cells["reference"])
         elif reply is None or self.reference_column or self.completion_names:
-            raise InputError(self._missing(row, "reference"))
+            raise InputError(no_column(row, self.names["reference"]))
         else:
             cell, reference = reply, reference_from(reply, marker="")
+            columns["reference"] = columns["prompt"]
         if is_blank(prompt) or prompt == []:
             prompt = NO_PROMPT if self.completion_names else ""
         kind = kind.strip() if isinstance(kind := cells.get("kind"), str) else ""
         return Task(prompt, reference, kind, difficulty=difficulty), cell
-
-    def _missing(self, row: Row, part: str) -> str:
-        return f"{no_column(row, self.names[part])} Name it with {part}_column= (--{part}-column)."
 
 
 def split_chat(prompt: Any) -> tuple[Any, Any]:
