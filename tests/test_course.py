@@ -1,6 +1,7 @@
-"""The exercise checks, the set-up cell, and a session's model and run folder."""
+"""The exercise checks, the set-up cell, a session's model and run folder, and the live figure's place."""
 
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -10,9 +11,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from run_notebooks import ROOT, SETUP, layer_over
+from tqdm import tqdm
 
 import rlvr_kit as rk
 from rlvr_kit.course import Case, check, require_model, run_folder, session
+from rlvr_kit.resources import DATA
+from rlvr_kit.views.live import LiveFigure
 
 
 @pytest.fixture
@@ -116,6 +120,16 @@ def test_a_missing_model_is_named_and_a_folder_needs_no_hub(monkeypatch, tmp_pat
     with pytest.raises(rk.InputError, match="SmolLM2-135M-Instruct, which is not on this machine"):
         require_model()
     assert require_model(str(tmp_path)) == str(tmp_path)
+
+
+def test_the_live_figure_leaves_no_stale_progress_line_above_it(monkeypatch, capsys):
+    above, live = [], LiveFigure()
+    monkeypatch.setattr(live, "_active", True)
+    monkeypatch.setattr("IPython.display.display", lambda *_, **__: above.append(capsys.readouterr().out))
+    with tqdm(total=30, file=sys.stdout, bar_format="Step {n}/{total}"):
+        live(DATA / "runs" / "format")
+        assert "Step 0/30" in capsys.readouterr().out
+    assert re.fullmatch(r"\rStep 0/30\r {9}\r", above[0])
 
 
 def wheel(folder, name, version, *requires, files=None):
