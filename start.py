@@ -2,8 +2,9 @@
 
 python start.py         open JupyterLab on the first notebook
 python start.py test    run the tests
+python start.py check   say what will work on this machine; bundle, lab, train and grade work alike
 
-Further arguments go to JupyterLab or to pytest.
+Further arguments go to JupyterLab, to pytest or to that command of rlvr-kit.
 """
 
 import hashlib
@@ -18,6 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+COMMANDS = ("test", "check", "bundle", "lab", "train", "grade")
 TESTED_TORCH = "torch==2.13.0"
 TORCH_BUILDS = "https://download.pytorch.org/whl"
 
@@ -53,15 +55,22 @@ def set_up(extras: str) -> None:
 def main(arguments: "list[str]") -> int:
     if sys.version_info < (3, 11):  # noqa: UP036 (this file must start on any Python, to say so)
         sys.exit(f"rlvr-kit needs Python 3.11 or later, and this is {platform.python_version()}.")
-    testing = arguments[:1] == ["test"]
-    if arguments and not testing and (arguments[0] in ("-h", "--help") or not arguments[0].startswith("-")):
+    if arguments[:1] in (["-h"], ["--help"]):
         print(__doc__)
-        return 0 if arguments[0].startswith("-") else 2
+        return 0
+    if not arguments or arguments[0].startswith("-"):
+        arguments = ["lab", *arguments]
+    if arguments[0] not in COMMANDS:
+        print(__doc__)
+        return 2
+    testing = arguments[0] == "test"
     set_up("[dev]" if testing else "")
-    command = ["pytest", *arguments[1:]] if testing else ["rlvr_kit", "lab", *arguments]
+    command = ["pytest", *arguments[1:]] if testing else ["rlvr_kit", *arguments]
     # As if the environment were activated, so that Jupyter finds its own commands.
     environment = os.environ | {"PATH": f"{PYTHON.parent}{os.pathsep}{os.environ.get('PATH', '')}"}
-    with subprocess.Popen([PYTHON, "-m", *command], cwd=ROOT, env=environment) as process:
+    with subprocess.Popen(
+        [PYTHON, "-m", *command], cwd=ROOT if testing else None, env=environment
+    ) as process:
         while True:
             try:
                 return process.wait()

@@ -8,12 +8,12 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import fields
+from itertools import product
 from pathlib import Path
 from typing import Any, get_args
 
 import rlvr_kit as rk
 from rlvr_kit.errors import InputError, TrainingError, VerifierError
-from rlvr_kit.training.settings import Settings
 from rlvr_kit.verifiers.base import Verifier, as_verifier
 
 VERIFIERS = {
@@ -28,6 +28,12 @@ VERIFIER_OF_TASKS = {"coding": "code"} | {name: name for name in VERIFIERS}
 VERIFIER_HELP = f"{', '.join(VERIFIERS)}, or your own as module:name"
 # Settings that are dicts take their flag once for each entry.
 ASSIGNMENTS = {"bonuses": ("--bonus", "NAME=WEIGHT"), "grpo": ("--grpo", "NAME=VALUE")}
+FILE_OPTIONS = {
+    "prompt_column": "the column of questions (default: found by its name)",
+    "reference_column": "the column of right answers (default: found by its name)",
+    "sheet": "of an Excel file that has several tables",
+    "bad_rows": "stop, drop or keep: for blank, prose, date and decimal-comma references (default: stop)",
+}
 DISAGREEMENTS_SHOWN = 20
 
 
@@ -35,14 +41,16 @@ def main(arguments: list[str] | None = None) -> int:
     """Exits with 1 if `grade` disagrees with its file, 2 on an error, and 130 when interrupted."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # On Windows, redirected output is not UTF-8.
-    parser = _parser()
+    parser = _parser(sys.argv[1:] if arguments is None else arguments)
     options, others = parser.parse_known_args(arguments)
     try:
         if options.command == "lab":
             return _lab(others)
         if others:
             parser.error(f"unrecognized arguments: {' '.join(others)}")
-        return _train(vars(options)) if options.command == "train" else _grade(options)
+        return {"train": _train, "grade": _grade, "check": _check, "bundle": _bundle}[options.command](
+            options
+        )
     except (InputError, TrainingError, VerifierError) as error:
         print(f"rlvr-kit: {error}", file=sys.stderr)
         return 2
@@ -52,7 +60,7 @@ def main(arguments: list[str] | None = None) -> int:
         return 141
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(arguments: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="rlvr-kit", description="Reinforcement learning with verifiable rewards."
     )
@@ -64,9 +72,13 @@ def _parser() -> argparse.ArgumentParser:
         usage="rlvr-kit lab [FOLDER] [options of JupyterLab]",
         description="FOLDER is by default rlvr-kit-notebooks, or a checkout's notebooks/. Edits are kept.",
     )
+    commands.add_parser("check", help="say what will work on this machine, and how long training takes")
+    bundle = commands.add_parser("bundle", help="put what a class needs without internet into one folder")
+    bundle.add_argument("folder", type=Path, help="a new one, or a bundle to add this system's wheels to")
+    bundle.add_argument("--no-dependencies", action="store_true", help="only the wheel, notebooks and model")
 
     train = commands.add_parser(
-        "train", help="train a model by GRPO", epilog="Settings left out are picked and printed."
+        "train", help="train a model by GRPO or PPO", epilog="Settings left out are picked and printed."
     )
     train.add_argument(
         "tasks",
@@ -80,6 +92,24 @@ def _parser() -> argparse.ArgumentParser:
     )
     train.add_argument("--difficulty", type=int, help="of built-in tasks, from 1 to 5")
     train.add_argument("--resume", action="store_true", help="continue the run in --out")
+    if "train" in arguments:  # The settings load pandas, which the other commands need not wait for.
+        _add_settings(train)
+
+    grade = commands.add_parser("grade", help="grade a file of completions")
+    grade.add_argument(
+        "file", help="with columns completion and reference; optional: prompt, truncated, correct"
+    )
+    grade.add_argument("--verifier", default="math", help=f"{VERIFIER_HELP} (default: math)")
+    grade.add_argument("--out", help="write the verdicts to this folder, as a run")
+    grade.add_argument("--completion-column", help="the column of answers (default: found by its name)")
+    for command, (name, meaning) in product((train, grade), FILE_OPTIONS.items()):
+        command.add_argument("--" + name.replace("_", "-"), help=meaning)
+    return parser
+
+
+def _add_settings(train: argparse.ArgumentParser) -> None:
+    from rlvr_kit.training.settings import Settings
+
     for setting in fields(Settings):
         flag, reading = "--" + setting.name.replace("_", "-"), dict[str, Any]()
         kind = setting.metadata.get("flag") or (*get_args(setting.type), setting.type)[0]
@@ -92,14 +122,6 @@ def _parser() -> argparse.ArgumentParser:
             flag, dest=setting.name, help=setting.metadata["help"].replace("%", "%%"), **reading
         )
 
-    grade = commands.add_parser("grade", help="grade a file of completions")
-    grade.add_argument(
-        "file", help="with columns completion and reference; optional: prompt, truncated, correct"
-    )
-    grade.add_argument("--verifier", default="math", help=f"{VERIFIER_HELP} (default: math)")
-    grade.add_argument("--out", help="write the verdicts to this folder, as a run")
-    return parser
-
 
 def _lab(arguments: list[str]) -> int:
     from rlvr_kit.course.lab import open_lab
@@ -110,21 +132,38 @@ def _lab(arguments: list[str]) -> int:
     return 0
 
 
-def _train(options: dict[str, Any]) -> int:
-    options = {name: value for name, value in options.items() if value is not None and name != "command"}
+def _check(_: argparse.Namespace) -> int:
+    from rlvr_kit.course.machine import report
+
+    report()
+    return 0
+
+
+def _bundle(options: argparse.Namespace) -> int:
+    from rlvr_kit.course.bundle import build_bundle
+
+    build_bundle(options.folder.expanduser(), dependencies=not options.no_dependencies)
+    return 0
+
+
+def _train(parsed: argparse.Namespace) -> int:
+    options = {name: value for name, value in vars(parsed).items() if value is not None and name != "command"}
     options |= _assigned("grpo", options.pop("grpo", []), _json_or_text)
     if "bonuses" in options:
         options["bonuses"] = _assigned("bonuses", options["bonuses"], float)
     if (source := options.pop("tasks", None)) is None:
         from rlvr_kit.training.presets import pick_tasks
+        from rlvr_kit.training.settings import Settings
 
         source = pick_tasks(Settings.parse(model=options.get("model"), device=options.get("device")))
+    verifier = _verifier(options.pop("verifier")) if "verifier" in options else None
+    reading = {name: options.pop(name) for name in FILE_OPTIONS if name in options} | {"verifier": verifier}
     tasks = rk.load_tasks(
-        source, **({"difficulty": options.pop("difficulty")} if "difficulty" in options else {})
+        source, **reading, **({"difficulty": options.pop("difficulty")} if "difficulty" in options else {})
     )
-    rk.train(
-        tasks, _verifier(options.pop("verifier", VERIFIER_OF_TASKS.get(tasks[0].kind, "math"))), **options
-    )
+    if "eval_tasks" in options:
+        options["eval_tasks"] = rk.load_tasks(options["eval_tasks"], **reading)
+    rk.train(tasks, verifier or _verifier(VERIFIER_OF_TASKS.get(tasks[0].kind, "math")), **options)
     return 0
 
 
@@ -149,7 +188,8 @@ def _grade(options: argparse.Namespace) -> int:
 
     check_unused(options.out)
     verifier = _verifier(options.verifier)
-    graded = grade_file(options.file, verifier)
+    reading = {name: value for name in (*FILE_OPTIONS, "completion_column") if (value := vars(options)[name])}
+    graded = grade_file(options.file, verifier, **reading)
     correct = sum(row.rollout["correct"] for row in graded)
     print(f"{correct:,} of {len(graded):,} are correct ({correct / len(graded):.1%}), by {verifier!r}.")
     for reason, count in Counter(row.rollout["reason"] for row in graded).most_common():

@@ -6,6 +6,7 @@ import pytest
 
 import rlvr_kit as rk
 from rlvr_kit.cli import main
+from rlvr_kit.training.settings import Settings
 
 ROWS = [
     {"prompt": "1+1?", "completion": r"\boxed{2}", "reference": "2"},
@@ -77,3 +78,49 @@ rk.ZeroReader(rk.load_run({str(tmp_path / "run")!r})), rk.plot_run({str(tmp_path
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    calls = []
+    monkeypatch.setattr(rk, "train", lambda tasks, verifier, **options: calls.append((tasks, options)))
+    return calls
+
+
+def test_train_turns_its_flags_into_settings(trainings):
+    flags = "--bonus format=0.1 --bonus length=-.5 --curriculum --probes --no-greedy-eval --task-weight 0"
+    assert main(["train", "arithmetic", *flags.split(), "--grpo", "run_name=007", "--threads", "1"]) == 0
+    assert trainings[0][1] == {
+        "bonuses": {"format": 0.1, "length": -0.5},
+        "curriculum": True,
+        "probes": True,
+        "greedy_eval": False,
+        "task_weight": 0,
+        "run_name": "007",
+        "threads": 1,
+        "resume": False,
+    }
+    assert [bonus.weight for bonus in Settings.parse(**trainings[0][1]).bonuses] == [0.1, -0.5]
+
+
+@pytest.mark.parametrize("flags", ["--bonus format", "--bonus format=much", "--grpo beta"])
+def test_train_refuses_a_bad_assignment(capsys, flags):
+    assert main(["train", "arithmetic", *flags.split()]) == 2
+    assert f"{flags.split()[0]} takes NAME=" in capsys.readouterr().err
+
+
+def test_both_commands_take_named_columns_and_drop_bad_rows(trainings, tmp_path, capsys):
+    path = save(tmp_path, [{"q": "1+1?", "gold": "2", "said": "2"}, {"q": "2+2?", "gold": "", "said": "4"}])
+    flags = ["--prompt-column", "q", "--reference-column", "gold", "--bad-rows", "drop"]
+    assert main(["train", path, "--eval-tasks", path, *flags]) == 0
+    tasks, options = trainings[0]
+    assert [task.reference for task in (*tasks, *options["eval_tasks"])] == ["2", "2"]
+    assert main(["grade", path, "--completion-column", "said", *flags]) == 0
+    assert "1 of 1 are correct" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("command", ["", "lab", "check", "bundle", "train", "grade"])
+def test_every_command_has_help(capsys, command):
+    with pytest.raises(SystemExit, match="0"):
+        main([*command.split(), "--help"])
+    assert f"usage: rlvr-kit {command}" in capsys.readouterr().out
