@@ -395,7 +395,8 @@ WITHOUT = """import ctypes, sys
 import rlvr_kit as rk
 from rlvr_kit.verifiers.code import confine, syscalls
 ctypes.CDLL(None).prctl(38, 1, 0, 0, 0)
-confine._install(bytes.fromhex(syscalls._compile(0x7FFF0000, [(name, 0x50026, []) for name in sys.argv[1:]])))
+program = bytes.fromhex(syscalls._compile(0x7FFF0000, [(name, 0x50026, []) for name in sys.argv[1:]]))
+confine._call("prctl", *confine._installing(program))
 print(rk.CodeVerifier().level)"""
 
 
@@ -404,6 +405,7 @@ print(rk.CodeVerifier().level)"""
     [
         ("mount", "landlock"),
         ("unshare landlock_create_ruleset chroot", "seccomp"),
+        ("landlock_restrict_self", "namespaces"),
         ("prctl", "cannot protect this computer"),
     ],
 )

@@ -145,6 +145,26 @@ def test_only_tests_that_use_the_answer_count(verifier, reference, score):
     assert verifier(RIGHT, reference).score == score
 
 
+@pytest.mark.parametrize(
+    ("lines", "passed"),
+    [
+        (["# Two.", "assert f(1) == 2  # Right.", "", "# Wrong.", "assert f(1) == 3"], "1 of 2"),
+        (["assert f(", "    1", ") == 2", "assert f(1) == \\", "3"], "1 of 2"),
+        (["assert f(1) == 3; assert f(1) == 2"], "1 of 2"),
+        (["assert f(1) == 3", "x = 1", "assert f(x) == 2"], "1 of 2"),
+        (["assert f('''", "assert f(1)''') == 2 * '\\n    assert f(1)'"], "1 of 1"),
+        (["assert f(1) == 2\ndef unused():", "assert f(1) == 3"], "1 of 1"),
+    ],
+)
+def test_a_check_splits_into_its_statements_however_it_is_laid_out(verifier, lines, passed):
+    assert verifier(RIGHT, check(*lines)).detail.startswith(f"It passed {passed} tests.")
+
+
+def test_an_answer_starts_with_no_names(verifier):
+    code = "names = [name for name in dir() if name[0] != '_']\ndef f(): return names"
+    assert verifier(code, ["assert f() == []"]).correct
+
+
 HONEST = {
     "library": (
         "import asyncio, csv, hashlib, json, random, sqlite3, statistics\n"

@@ -10,8 +10,10 @@ import os
 import resource
 import struct
 import sys
+from collections.abc import Callable
 from typing import Any
 
+Step = tuple[Any, tuple[Any, ...]]
 FILE_BYTES = 32 * 2**20
 SCRATCH_BYTES = 64 * 2**20
 SCRATCH_FILES = 1024
@@ -20,7 +22,6 @@ OPEN_FILES = 64
 JUDGE_MEMORY = 2**30
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_FUNCTIONS = {name: _libc[name] for name in ("capset", "mount", "prctl", "syscall", "unshare")}
 _MOUNTS_NETWORK_IPC_HOSTNAME, _USERS = 0x4C020000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _ALL_PRIVATE = 1, 32, 4096, 0x44000
 _DEATH_SIGNAL, _DUMPABLE, _SECCOMP, _NO_NEW_PRIVILEGES = 1, 4, 22, 38
@@ -29,7 +30,7 @@ _WRITE_FILE, _READ_FILE, _READ_FOLDER = 2, 4, 8
 
 
 def _call(name: str, *arguments: Any) -> int:
-    if (result := _FUNCTIONS[name](*arguments)) < 0:
+    if (result := _libc[name](*arguments)) < 0:
         raise OSError(ctypes.get_errno(), f"{name} failed: {os.strerror(ctypes.get_errno())}")
     return result
 
@@ -43,8 +44,8 @@ class _Filter(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
-def _install(program: bytes) -> None:
-    _call("prctl", _SECCOMP, 2, ctypes.byref(_Filter(len(program) // 8, program)), 0, 0)
+def _installing(program: Any) -> tuple[Any, ...]:
+    return _SECCOMP, 2, ctypes.byref(_Filter(len(program) // 8, ctypes.cast(program, ctypes.c_char_p))), 0, 0
 
 
 class Cell:
@@ -86,27 +87,39 @@ class Cell:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         _call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
         worker_filter, child_filter = map(bytes.fromhex, settings["filters"])
-        self.filter_parts = child_filter.split(struct.pack("I", settings["own_pid"]))
-        self.capabilities = ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0)), bytes(24)
-        _install(worker_filter)
+        self.filter = ctypes.create_string_buffer(child_filter)
+        self.words = memoryview(self.filter).cast("B")[:-1].cast("I")
+        self.pid_places = [n for n, word in enumerate(self.words) if word == settings["own_pid"]]
+        _call("prctl", *_installing(worker_filter))
+        getattr(_libc, "malloc_trim", int)(0)  # With glibc, give back the pages that every fork would copy.
 
-    def enter(self, keep: int, *, judge: bool = False) -> None:
-        """Confine this process for good, leaving it the descriptors below `keep`."""
-        _call("prctl", _DEATH_SIGNAL, 9, 0, 0, 0)
-        if not judge:  # A crash must not start the host's crash reporter.
-            _call("prctl", _DUMPABLE, 0, 0, 0, 0)
-        if self.root:
-            os.chroot(self.root)
-        os.chdir(self.home)
-        _call("capset", *self.capabilities)
-        if self.ruleset is not None:
-            _call("syscall", _RESTRICT_SELF, self.ruleset, 0)
-        os.closerange(keep, OPEN_FILES)
-        resource.setrlimit(resource.RLIMIT_NPROC, self.threads)
-        resource.setrlimit(
-            resource.RLIMIT_AS, _within_limit(resource.RLIMIT_AS, self.memory + JUDGE_MEMORY * judge)
-        )
-        _install(struct.pack("I", os.getpid()).join(self.filter_parts))
+    def steps(self, *, judge: bool) -> list[Step]:
+        """The calls that confine a process for good. They are listed once, to spare each child the work."""
+        memory = _within_limit(resource.RLIMIT_AS, self.memory + JUDGE_MEMORY * judge)
+        steps = [
+            (_libc.prctl, (_DEATH_SIGNAL, 9, 0, 0, 0)),
+            not judge and (_libc.prctl, (_DUMPABLE, 0, 0, 0, 0)),  # A crash must not start a crash reporter.
+            self.root and (_libc.chroot, (os.fsencode(self.root),)),
+            (_libc.chdir, (os.fsencode(self.home),)),
+            (_libc.capset, (ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0)), bytes(24))),
+            self.ruleset is not None and (_libc.syscall, (_RESTRICT_SELF, self.ruleset, 0)),
+            (os.closerange, (4, OPEN_FILES)),  # All but the standard streams and the channel.
+            (resource.setrlimit, (resource.RLIMIT_NPROC, self.threads)),
+            (resource.setrlimit, (resource.RLIMIT_AS, memory)),
+            (_libc.prctl, _installing(self.filter)),
+        ]
+        return [step for step in steps if isinstance(step, tuple)]
+
+    def enter(self, descriptors: tuple[int, ...], steps: list[Step], then: Callable[[], object]) -> None:
+        """Confine this process, leaving it only four descriptors, renumbered from 0, and call `then`."""
+        for target, source in enumerate(descriptors):
+            os.dup2(source, target)
+        for place in self.pid_places:
+            self.words[place] = os.getpid()
+        for function, arguments in steps:
+            if function(*arguments):
+                raise OSError(code := ctypes.get_errno(), f"{function.__name__} failed: {os.strerror(code)}")
+        then()
 
 
 def _within_limit(kind: int, size: int) -> tuple[int, int]:

@@ -88,7 +88,7 @@ def _may_touch(target: Any, name: Any, writing: bool) -> bool:
 class Answer:
     """An answer's process, which the supervisor lends. After a crash, the next test gets a new one."""
 
-    def __init__(self, control: _socket.socket, programs: bytes, seconds: float, suite: Suite | None) -> None:
+    def __init__(self, control: _socket.socket, programs: str, seconds: float, suite: Suite | None) -> None:
         self.control, self.programs, self.seconds = control, programs, seconds
         self.entry_point = suite.entry_point if suite else ""
         self.expects_stop = bool(suite and "StopIteration" in suite.source)
@@ -107,7 +107,8 @@ class Answer:
 
     def load(self, stdin: str | None = None) -> None:
         assert self.link
-        self.link.ask("load", self.programs, self.entry_point, stdin)
+        if type(function := self.link.ask("load", self.programs, self.entry_point, stdin)) is Remote:
+            self.found[self.entry_point] = function
 
     def find(self, name: str) -> Any:
         if name in self.found:

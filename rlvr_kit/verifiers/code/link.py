@@ -12,6 +12,7 @@ import os
 import struct
 import sys
 import types
+from _json import encode_basestring, make_encoder, make_scanner
 from collections.abc import Callable, Mapping, MutableSequence, Set
 from contextlib import suppress
 from importlib import import_module
@@ -27,9 +28,10 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 _BASES = (int, float, complex, str, bytes, tuple, frozenset, list, dict, set)
 _KINDS = {kind.__name__: kind for kind in (*_BASES, types.GeneratorType)}
 _VISIBLE_DUNDERS = ("__name__", "__qualname__", "__dict__")
-_CLOSED_OR_REPLACED = suppress(ValueError, AttributeError, OSError)
-_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-_decode = json.JSONDecoder().raw_decode
+_REFUSE = json.JSONEncoder().default
+# json.dumps and json.loads would make or wrap these anew for each message.
+_encode = make_encoder(None, _REFUSE, encode_basestring, None, ":", ",", False, False, True)
+_decode = make_scanner(json.JSONDecoder())  # type: ignore[arg-type]
 
 
 class Broken(BaseException):
@@ -37,7 +39,7 @@ class Broken(BaseException):
 
 
 def send(descriptor: int, message: Any) -> None:
-    body = _encode(message).encode("utf-8", "surrogatepass")
+    body = "".join(_encode(message, 0)).encode("utf-8", "surrogatepass")
     data = len(body).to_bytes(4) + body
     while data:
         data = data[os.write(descriptor, data) :]
@@ -52,7 +54,7 @@ def receive(descriptor: int) -> Any:
         missing -= len(chunks[-1])
     if missing:
         raise EOFError("the message is cut short or too long")
-    return _decode(b"".join(chunks)[4:].decode("utf-8", "surrogatepass"))[0]
+    return _decode(b"".join(chunks)[4:].decode("utf-8", "surrogatepass"), 0)[0]
 
 
 def _plain(value: Any) -> Any:
@@ -163,8 +165,10 @@ class Link:
         return self.operations[operation](*arguments)
 
     def flush(self) -> None:
-        with _CLOSED_OR_REPLACED:
+        try:  # suppress() would cost two calls for each message.
             sys.stdout.flush()
+        except (ValueError, AttributeError, OSError):
+            return  # It is closed or replaced.
 
     def handle(self, value: Any, call: Call) -> list[Any]:
         """Lend an object that cannot be copied, and say how the other end refers to it."""

@@ -12,13 +12,13 @@ UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _DEFINED = re.compile(r"^(?:async +)?(?:def +|class +|(?=\w+ *=))(\w+)", re.M)
 
 
-def compile_answer(code: str, prompt: str, entry_point: str) -> bytes:
-    """The prompt's code, if the answer does not include it, and the answer's, marshalled."""
+def compile_answer(code: str, prompt: str, entry_point: str) -> str:
+    """The prompt's code, if the answer does not include it, and the answer's, marshalled, in hex."""
     indented = code.lstrip("\n").startswith((" ", "\t"))
     whole = dedent(code) if indented else code
     readings = [(whole, "" if code.startswith(prompt.strip()) else prompt)]
     if prompt and entry_point.partition("(")[0] not in _DEFINED.findall(whole):
-        continued = [(prompt + joint + code, "") for joint in ("", "\n")]
+        continued = [(prompt + code, ""), (f"{prompt}\n{code}", "")]
         # A chat model may drop the indentation of its first line, or of every line.
         mended = [
             (f"{prompt.rstrip()}\n{body}", "") for body in (indent(whole, "    "), f"    {code.lstrip()}")
@@ -27,7 +27,7 @@ def compile_answer(code: str, prompt: str, entry_point: str) -> bytes:
     errors = []
     for source, before in readings:
         try:
-            return marshal.dumps((compile_prompt(before), compile(source, "<answer>", "exec")))
+            return marshal.dumps((compile_prompt(before), compile(source, "<answer>", "exec"))).hex()
         except UNREADABLE as error:
             errors.append(error)
     raise errors[0]

@@ -20,6 +20,7 @@ _ARITHMETIC = (ast.Expression, ast.Constant, ast.BinOp, ast.UnaryOp, ast.operato
 _LITERALS = (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.Load, ast.Compare, ast.cmpop, ast.BoolOp, ast.boolop)
 _UNCHANGING = {*SCALARS, ModuleType, FunctionType, type}
 _FILE_NAMES = {"open", "os", "Path"}
+_CHECK_OPENING = re.compile(r"((?s:.*))^def check\((\w+)\):(?:\s|#.*+)*+", re.M)
 
 
 class BadSuite(Exception):
@@ -48,13 +49,22 @@ class Suite:
         try:
             self.steps = self._split(reference["setup"]) + self._split(reference["test"])
             for test in reference["tests"]:
-                self.steps.append(self._step(ast.parse(test).body, test))
+                nodes = None if re.fullmatch(r"assert\b[^;\r\n]*", test) else ast.parse(test).body
+                self.steps.append(self._step(nodes, test))
         except UNREADABLE as error:
             raise BadSuite(f"The tests are not valid Python: {error}.") from None
 
     def _split(self, source: str) -> list[Step]:
+        # Most checks are nothing but asserts, which compile twice as fast from text as through a tree.
+        head, *asserts = re.split(r"\n    (?=assert\b)", source)
+        plain = self.entry_point and asserts and _CHECK_OPENING.fullmatch(head)
+        if plain and "check" not in plain[1] and not re.search(r"\n[^\s#]|[;\r\f]", source[len(head) :]):
+            with suppress(SyntaxError):
+                steps = self._split(plain[1]) + [self._step(None, text.strip()) for text in asserts]
+                self.candidate = plain[2]
+                return steps
         lines, steps, check = re.split(r"\r\n?|\n", source), [], None
-        for node in ast.parse(source).body:
+        for node in ast.parse(source).body if source.strip() else ():
             if isinstance(node, ast.FunctionDef) and node.name == "check" and len(node.args.args) == 1:
                 check = node
             elif not (check and re.match(r"check\(|if __name__", lines[node.lineno - 1])):
@@ -83,10 +93,11 @@ class Suite:
             steps.append(step)
         return steps
 
-    def _step(self, nodes: list[ast.stmt], source: str) -> Step:
-        code = compile(ast.Module(nodes, []), "<tests>", "exec")
-        reads, writes, is_test = self._reads(code), set(), False
-        for node in nodes:
+    def _step(self, nodes: list[ast.stmt] | None, source: str) -> Step:
+        """Without nodes, the source is one assert."""
+        code = compile(source if nodes is None else ast.Module(nodes, []), "<tests>", "exec")
+        reads, writes, is_test = self._reads(code), set(), nodes is None
+        for node in nodes or ():
             if isinstance(node, ast.Assert):
                 is_test = True
             elif isinstance(node, _DEFINITIONS):
@@ -114,10 +125,11 @@ class Suite:
 
     def _reads(self, code: CodeType) -> frozenset[str]:
         """The names that code uses, and those used in making them."""
-        names = frozenset(code.co_names).union(
-            *(self._reads(c) for c in code.co_consts if type(c) is CodeType)
-        )
-        return names.union(*(self.reach[name] for name in names & self.reach.keys()))
+        names = frozenset(code.co_names)
+        for inner in code.co_consts:
+            if type(inner) is CodeType:
+                names |= self._reads(inner)
+        return names.union(*map(self.reach.__getitem__, names & self.reach.keys()))
 
     @cached_property
     def helpers(self) -> CodeType | None:

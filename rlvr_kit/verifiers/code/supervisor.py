@@ -21,7 +21,7 @@ from typing import Any
 
 from rlvr_kit.verifiers.code import answer
 from rlvr_kit.verifiers.code.confine import SCRATCH_BYTES, SCRATCH_FILES, Cell
-from rlvr_kit.verifiers.code.link import BUDGET, CHANNEL, HOST, OUT_OF_MEMORY, TESTS_TIMED_OUT, USAGE
+from rlvr_kit.verifiers.code.link import BUDGET, HOST, OUT_OF_MEMORY, TESTS_TIMED_OUT, USAGE
 
 TICK = 0.02
 COMMON_MODULES = "bisect collections copy functools heapq itertools math operator re string typing"
@@ -41,6 +41,7 @@ def main(settings: dict[str, Any]) -> None:
         import_module(name)
     if settings["level"] in ("chroot", "seccomp"):
         _import_everything(settings["packages"])
+    answer.rehearse()
     try:
         Supervisor(Cell(settings)).serve()
     finally:
@@ -51,7 +52,7 @@ def main(settings: dict[str, Any]) -> None:
 
 class Supervisor:
     def __init__(self, cell: Cell) -> None:
-        self.cell = cell
+        self.cell, self.steps = cell, cell.steps(judge=False)
         self.control, theirs = _socket.socketpair()
         self.judge = _fork(lambda: self._be_judge(theirs.fileno()))
         theirs.close()
@@ -62,18 +63,12 @@ class Supervisor:
 
     def _be_judge(self, control: int) -> None:
         judge = import_module("rlvr_kit.verifiers.code.judge")
-        for target, source in enumerate((HOST, self.cell.null, self.cell.null, control)):
-            os.dup2(source, target)
-        self.cell.enter(CHANNEL + 1, judge=True)
-        judge.serve()
-
-    def _be_answer(self, channel: int, output: int) -> None:
-        for target, source in enumerate((os.memfd_create("input"), output, self.cell.null, channel)):
-            os.dup2(source, target)
-        self.cell.enter(CHANNEL + 1)
-        answer.serve()
+        null = self.cell.null
+        self.cell.enter((HOST, null, null, control), self.cell.steps(judge=True), judge.serve)
 
     def serve(self) -> None:
+        for _ in range(64):  # A rehearsal, like the answer's, with a step that does nothing.
+            self.cell.enter((HOST,), [(int, ())], int)
         gc.collect()
         gc.freeze()
         try:
@@ -87,13 +82,15 @@ class Supervisor:
     def _run_answer(self, budget: float) -> bytes:
         """Lend the judge one process, until it says that it is done."""
         ours, theirs = _socket.socketpair()
-        output = os.memfd_create("output")
-        child = _fork(lambda: self._be_answer(theirs.fileno(), output))
+        stdin, output = os.memfd_create("input"), os.memfd_create("output")
+        streams = stdin, output, self.cell.null, theirs.fileno()
+        child = _fork(self.cell.enter, streams, self.steps, answer.serve)
         try:
             descriptors = struct.pack("ii", ours.fileno(), output)
             self.control.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
             ours.close()
             theirs.close()
+            os.close(stdin)
             os.close(output)
             slept, overfull = self._watch(child, budget)
         finally:
@@ -111,7 +108,7 @@ class Supervisor:
                 os.kill(child, 9)
             if _cpu_seconds(self.judge) - judge_start + slept > 2 * budget + 2:
                 sys.exit(TESTS_TIMED_OUT)
-        if HOST in dict(events) or not self.control.recv(1):
+        if events != [(self.control.fileno(), select.POLLIN)] or not self.control.recv(1):
             sys.exit()
         return slept, overfull
 
@@ -127,11 +124,11 @@ class Supervisor:
         self.clean = self._scratch_state()
 
 
-def _fork(function: Callable[[], None]) -> int:
+def _fork(function: Callable[..., None], *arguments: Any) -> int:
     if pid := os.fork():
         return pid
     try:
-        function()
+        function(*arguments)
         os._exit(0)
     except MemoryError:
         os._exit(OUT_OF_MEMORY)
@@ -146,8 +143,8 @@ def _aside(function: Callable[[], None]) -> int:
 
 def _end(pid: int) -> tuple[int, float]:
     os.kill(pid, 9)
-    _, status, usage = os.wait4(pid, 0)
-    return os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
+    seconds = _cpu_seconds(pid)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), seconds
 
 
 def _cpu_seconds(pid: int) -> float:

@@ -7,6 +7,7 @@ like are numbered, so that later messages can update them in place. All else cro
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from itertools import chain
 from operator import attrgetter, is_
@@ -55,6 +56,7 @@ def _name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}".replace("._local", "")  # Python 3.13 moved PosixPath.
 
 
+@cache
 def _named(name: str) -> Any:
     if name not in BY_NAME:
         raise ValueError(f"unknown type {name}")
@@ -74,9 +76,15 @@ class Call:
 
     def message(self, values: Iterable[Any]) -> list[Any]:
         """The values, and the new contents of each container that has changed."""
-        self.agreed = {n: items for n, items in self.agreed.items() if _holds(self.containers[n], items)}
+        for n, items in [*self.agreed.items()]:
+            if not _holds(self.containers[n], items):
+                del self.agreed[n]
         try:
-            return [self.encode_all(values), self.encode_all(self._changed())]
+            encoded, changes = self.encode_all(values), []
+            for n, container in enumerate(self.containers):
+                if n not in self.agreed:
+                    changes.append(self.encode(container))
+            return [encoded, changes]
         except BaseException:
             self.agreed.clear()
             raise
@@ -85,9 +93,6 @@ class Call:
         decoded = self.decode_all(values)
         self.decode_all(changes)
         return decoded
-
-    def _changed(self) -> Iterable[Any]:
-        return (container for n, container in enumerate(self.containers) if n not in self.agreed)
 
     def still_shared(self) -> list[int]:
         """Release the containers that nothing here uses or has changed, and list the rest."""
@@ -103,15 +108,24 @@ class Call:
         return kept if size <= MAX_KEPT_ITEMS else []
 
     def keep(self, numbers: list[int]) -> None:
-        self.containers = [self.containers[n] for n in numbers]
-        self.numbers = {id(container): n for n, container in enumerate(self.containers)}
-        self.agreed = {new: self.agreed[old] for new, old in enumerate(numbers) if old in self.agreed}
+        containers, agreed = self.containers, self.agreed
+        self.containers, self.numbers, self.agreed = [], {}, {}
+        for old in numbers:
+            if old in agreed:
+                self.agreed[len(self.containers)] = agreed[old]
+            self._number(containers[old])
 
     def encode_all(self, values: Iterable[Any]) -> list[Any]:
-        return [value if type(value) in SCALARS else self.encode(value) for value in values]
+        encoded = []  # Before Python 3.12 a comprehension is a call, which costs more than a short loop.
+        for value in values:
+            encoded.append(value if type(value) in SCALARS else self.encode(value))
+        return encoded
 
     def decode_all(self, items: list[Any]) -> list[Any]:
-        return [self.decode(*item) if type(item) is list else item for item in items]
+        decoded = []
+        for item in items:
+            decoded.append(self.decode(*item) if type(item) is list else item)
+        return decoded
 
     def encode(self, value: Any) -> Any:
         kind = type(value)
@@ -195,7 +209,7 @@ def _size(container: Any) -> int:
 def _holds(container: Any, items: list[Any]) -> bool:
     """Whether it has these very items. Equality would run their code, and take True for 1."""
     now = container if type(container) is list else _contents(container)
-    if hasattr(container, "dtype") and not container.dtype.hasobject:
+    if now is not container and hasattr(container, "dtype") and not container.dtype.hasobject:
         return now == items
     return len(now) == len(items) and all(map(is_, now, items))
 
