@@ -40,7 +40,7 @@ def ablate(
     eval_tasks: Any = None,
     **shared: Any,
 ) -> Study:
-    """Train every arm on the same seeds, judge all by `verifier` on the same held-out tasks, and compare them.
+    """Train every arm on the same seeds, and judge all by `verifier` on the same held-out tasks.
 
     arms: a dict from each arm's name to the settings of `train` that it changes. The first is the baseline.
         An arm may also have `verifier` (its reward, and never its judge), `dpo` (settings for a DPO stage in
@@ -220,8 +220,8 @@ def _train(
     options = arm.options | {"seed": seed, "save_model": followed or arm.options.get("save_model", False)}
     if arm.after:
         with FileLock(beside[arm.after] / ".claim"):  # Another job may still be at it.
-            options["model"] = beside[arm.after] / files.MODEL
-        if not (_finished(beside[arm.after]) and options["model"].is_dir()):
+            options["model"] = start = beside[arm.after] / files.MODEL
+        if not (_finished(start.parent) and start.is_dir()):
             raise TrainingError(f"It starts from {arm.after!r}, which failed or kept no weights.")
     files.write_header(place, arm.fingerprints, FINGERPRINTS)
     if arm.dpo:
@@ -284,6 +284,6 @@ class _Progress(tqdm):
         evaluations = 2 + settings["steps"] // (settings["eval_every"] or settings["steps"] + 1)
         minutes = (settings["steps"] * steps[-1]["seconds"] + evaluations * evaluation) / 60
         self.write(
-            f"At this pace a run takes about {minutes:.1f} minutes, and all {self.total} take {minutes * self.total:.0f}.",
+            f"At this pace a run takes about {minutes:.1f} minutes: {minutes * self.total:.0f} in all.",
             self.fp,
         )

@@ -58,9 +58,14 @@ def train(
 
 def checked_inputs(tasks: Any, verifier: Any, eval_tasks: Any) -> tuple[TaskSet, Verifiers]:
     """The tasks with their held-out split, and a verifier that can read all their references."""
-    verifier, tasks = as_verifiers(verifier), load_tasks(tasks)
+    verifier = as_verifiers(verifier)
+    tasks = load_tasks(tasks, verifier=verifier)
     if eval_tasks is not None:
-        eval_tasks = [] if isinstance(eval_tasks, list) and not eval_tasks else load_tasks(eval_tasks)
+        eval_tasks = (
+            []
+            if isinstance(eval_tasks, list) and not eval_tasks
+            else load_tasks(eval_tasks, verifier=verifier)
+        )
     train_tasks, held_out = split_tasks(tasks, eval_tasks)
     check_references(verifier, [*tasks, *held_out])
     return TaskSet(train_tasks, held_out, tasks.name), verifier

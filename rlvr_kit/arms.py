@@ -16,7 +16,8 @@ from rlvr_kit.training.settings import Settings
 
 SET_BY_THE_STUDY = ("seed", "seeds", "out", "resume", "tasks", "eval_tasks")
 # What a DPO stage shares with the other arms, so that all are measured alike.
-SHARED_WITH_DPO = "model max_new_tokens temperature top_p instruction greedy_eval probes threads device precision lora save_model"
+SHARED_WITH_DPO = {"model", "lora", "device", "precision", "threads", "save_model", "probes"}
+SHARED_WITH_DPO |= {"max_new_tokens", "temperature", "top_p", "instruction", "greedy_eval"}
 # These leave a finished run as good as it was.
 NOT_FINGERPRINTED = ("model", "threads", "save_model", "checkpoint_every")
 
@@ -69,9 +70,9 @@ def _check_arm(
     if dpo is not None:
         if not (isinstance(dpo, dict) and "pairs" in dpo):
             raise InputError('dpo is a dict of settings for rk.dpo, such as {"pairs": "warmth"}.')
-        if unused := changes.keys() - {*SHARED_WITH_DPO.split(), "dpo", "after"}:
+        if unused := changes.keys() - {*SHARED_WITH_DPO, "dpo", "after"}:
             raise InputError(f"{min(unused)} has no effect on a DPO stage. Its own settings go inside dpo.")
-        options = {key: value for key, value in options.items() if key in SHARED_WITH_DPO.split()}
+        options = {key: value for key, value in options.items() if key in SHARED_WITH_DPO}
     settings = Settings.parse(**options)
 
     from rlvr_kit.training.preparation import check_and_fingerprint

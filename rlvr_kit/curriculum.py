@@ -1,11 +1,9 @@
 """Which tasks come next. Only the seed and the record decide, so every process and every resume agrees."""
 
-import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import cycle, islice
 from numbers import Real
 from random import Random
@@ -16,11 +14,16 @@ from rlvr_kit.runs.pass_rates import Evidence, updated
 from rlvr_kit.tasks.task import Task
 
 HINTS = ("difficulty", "length")
-MOST_BANDS = 6
+# A number with more than MOST_LEVELS values is cut into so many bands of equal size.
+BANDS = 5
+MOST_LEVELS = 10
 # A Beta prior this weak is U-shaped, as pass rates are: most prompts are nearly always or never solved.
 PRIOR = 0.3
 # What a band's earlier groups still count for after a step, since the model changes.
 MEMORY = 0.97
+# A group of answers says more of its band than one coin toss would.
+GROUP_WEIGHT = 2
+GAIN_UPDATE = 0.2
 
 
 def uniform_schedule(tasks: Sequence[Task], steps: int, prompts_per_step: int, seed: int) -> list[list[Task]]:
@@ -34,7 +37,7 @@ def uniform_schedule(tasks: Sequence[Task], steps: int, prompts_per_step: int, s
 
 @dataclass(frozen=True)
 class Curriculum:
-    """Trains on the prompts whose next group is likeliest to hold both right and wrong answers.
+    """Trains on the prompts whose next group should be nearest to half right.
 
     retire_after: a prompt retires once so many of its answers in a row have all scored 0, or all 1.
     revisit_every: one group in so many goes to a stuck prompt, in case it has become learnable.
@@ -43,7 +46,7 @@ class Curriculum:
     """
 
     retire_after: int = 16
-    revisit_every: int = 20
+    revisit_every: int = 32
     rest: int = 2
     hints: Sequence[str] = HINTS
 
@@ -66,9 +69,11 @@ class Pool:
         for task_id in Random(seed).sample(list(self.tasks), len(self.tasks)):
             self.unseen[self.band_of[task_id]][task_id] = None
         self.first_groups: dict[Any, tuple[int, float, float]] = dict.fromkeys(self.unseen, (0, 0.0, 0.0))
-        """For each band: a step, and the mixed and the flat first groups of its prompts as of that step."""
+        """For each band: a step, and how mixed and how flat its prompts' first groups then counted."""
         self.evidence: dict[str, Evidence] = {}
         self.groups = 0
+        self.gain = 0.0
+        """How far the pass rate of a mixed prompt has lately risen from one visit to the next."""
 
     def observe(self, step: int, task_id: str, scores: Sequence[float]) -> None:
         before = self.evidence.get(task_id)
@@ -77,8 +82,11 @@ class Pool:
         if before is None:
             band = self.band_of[task_id]
             mixed, flat = self._counts(band, step)
-            self.first_groups[band] = step, mixed + bool(now.differing), flat + (not now.differing)
+            found = 0 if now.alike else spread(now.pass_rate)
+            self.first_groups[band] = step, mixed + GROUP_WEIGHT * found, flat + GROUP_WEIGHT * (1 - found)
             del self.unseen[band][task_id]
+        elif not before.alike:
+            self.gain += GAIN_UPDATE * (now.pass_rate - before.pass_rate - self.gain)
 
     def retired(self) -> dict[str, Evidence]:
         return {
@@ -90,15 +98,15 @@ class Pool:
         rng, retired = Random(f"{self.seed} {step} {len(taken)}"), self.retired()
         used = dict.fromkeys(task.id for task in taken)
         rested = [key for key, seen in self.evidence.items() if step - seen.step > self.curriculum.rest]
-        known = sorted((key for key in rested if key not in retired), key=lambda key: -self._chance(key))
+        known = sorted(((self._promise(key), key) for key in rested if key not in retired), reverse=True)
         chosen = []
         for group in range(self.groups + len(taken) + 1, self.groups + len(taken) + count + 1):
-            options = [(self._chance(key), key) for key in islice((k for k in known if k not in used), 1)]
+            options = list(islice((option for option in known if option[1] not in used), 1))
             for band, unseen in self.unseen.items():
                 # Thompson sampling: a band of which little is known sometimes draws high, and is tried.
                 mixed, flat = self._counts(band, step)
-                chance = rng.betavariate(0.5 + mixed, 0.5 + flat)
-                options += [(chance, key) for key in islice((k for k in unseen if k not in used), 1)]
+                promise = rng.betavariate(0.5 + mixed, 0.5 + flat)
+                options += [(promise, key) for key in islice((k for k in unseen if k not in used), 1)]
             turn, since_revisit = divmod(group, self.curriculum.revisit_every)
             stuck = [] if since_revisit else [k for k in rested if self.evidence[k].stuck and k not in used]
             if stuck:
@@ -120,19 +128,24 @@ class Pool:
         then, mixed, flat = self.first_groups[band]
         return mixed * MEMORY ** (step - then), flat * MEMORY ** (step - then)
 
-    def _chance(self, task_id: str) -> float:
+    def _promise(self, task_id: str) -> float:
         seen = self.evidence[task_id]
-        return chance_of_mixed(seen.agreeing, seen.differing, self.group_size)
+        # Training on a mixed prompt moves it, so judge it by where it will be.
+        pass_rate = seen.pass_rate if seen.alike else min(max(seen.pass_rate + self.gain, 0), 1)
+        answers = seen.alike or self.group_size
+        right = answers * pass_rate if seen.stuck or not seen.alike else 0
+        return expected_spread(right, answers - right, self.group_size)
 
 
-@cache
-def chance_of_mixed(agreeing: int, differing: int, group_size: int) -> float:
-    """That the next group is not flat, by the beta-binomial law."""
-    total = agreeing + differing + 2 * PRIOR
-    return 1 - sum(
-        math.prod((count + PRIOR + i) / (total + i) for i in range(group_size))
-        for count in (agreeing, differing)
-    )
+def spread(pass_rate: float) -> float:
+    """1 for a group that is half right, and 0 for one that is all right or all wrong."""
+    return 4 * pass_rate * (1 - pass_rate)
+
+
+def expected_spread(right: float, wrong: float, group_size: int) -> float:
+    """Of a prompt's next group, by the beta-binomial law."""
+    answers = right + wrong + 2 * PRIOR
+    return spread((right + PRIOR) / answers) * answers / (answers + 1) * (1 - 1 / group_size)
 
 
 def _bands(tasks: list[Task], hints: Sequence[str]) -> dict[str, Any]:
@@ -142,10 +155,10 @@ def _bands(tasks: list[Task], hints: Sequence[str]) -> dict[str, Any]:
         known = {"difficulty": task.difficulty, "length": len(task.text)}
         hint = next((hint for hint in hints if known[hint] is not None), "")
         labels[task.kind, hint, isinstance(known.get(hint), Real)][task.id] = known.get(hint)
-    bands = {}
+    bands: dict[str, Any] = {}
     for (kind, hint, numeric), values in labels.items():
-        if numeric and len(set(values.values())) > MOST_BANDS:
+        if numeric and len(set(values.values())) > MOST_LEVELS:
             ordered = sorted(values.values())
-            values = {key: MOST_BANDS * bisect_left(ordered, v) // len(ordered) for key, v in values.items()}
+            values = {key: BANDS * bisect_left(ordered, v) // len(ordered) for key, v in values.items()}
         bands |= {key: (kind, hint, value) for key, value in values.items()}
     return bands

@@ -38,7 +38,8 @@ class Bonus:
     """A reward beside the verifier's. It changes what is learned, and never what counts as correct.
 
     measure: "format", "length", "steps", "solved", "random", a verifier, or your own function of
-        (completion, reference). That also gets `prompt`, `tokens`, `max_tokens` and `correct` if it names them.
+        (completion, reference). That also gets any of `prompt`, `tokens`, `max_tokens` and `correct` that
+        it names.
     weight: a number, {step: weight} with straight lines between the points, or a function of the step.
     until_stable: switch off for good once the measure has averaged `stable_at` or more on each of so many
         steps in a row.

@@ -1,16 +1,19 @@
 """Records the studies in data/studies: python scripts/record_studies.py NAME...
 
-Runs go to runs/studies, so a stopped recording goes on, and each uses one thread, so that one job a core can run
-at once. The job that finishes a study packs it: every step and evaluation, and the rollouts of seed 0.
+Runs go to runs/studies, so a stopped recording goes on, and each uses one thread, so that a job can run on
+each core. The job that finishes a study packs it: every step and evaluation, and the rollouts of seed 0.
 Each set-up was fixed from training curves on seed 100, before any of these seeds ran.
 """
 
 import argparse
+import dataclasses
 import gzip
 import os
 import shutil
 import subprocess
 from pathlib import Path
+
+from learned_reward import fit
 
 import rlvr_kit as rk
 from rlvr_kit.runs import files
@@ -20,14 +23,16 @@ ROLLOUT_SEED = 0
 SHARED = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "device": "cpu", "threads": 1, "greedy_eval": False}
 
 
-def sums(difficulties, train, held_out):
-    """So many training and held-out sums of each difficulty."""
-    parts = [rk.load_tasks("arithmetic", difficulty=difficulty, size=train) for difficulty in difficulties]
+def sums(sizes, held_out):
+    """Sums to train on, as {difficulty: how many}, and so many held-out ones of each difficulty."""
+    parts = [
+        rk.load_tasks("arithmetic", difficulty=difficulty, size=size) for difficulty, size in sizes.items()
+    ]
     tasks, unseen = (
         {task.id: task for part in side for task in part}
         for side in (parts, [p.held_out[:held_out] for p in parts])
     )
-    name = f"arithmetic, difficulty {', '.join(map(str, difficulties))}"
+    name = f"arithmetic, difficulty {', '.join(map(str, sizes))}"
     return {
         "tasks": rk.TaskSet(tasks.values(), name=name),
         "eval_tasks": list(unseen.values()),
@@ -48,11 +53,63 @@ def partial_rewards(out):
         "kept, unscaled": {"bonuses": kept, "scale_rewards": "none"},
         "removed, unscaled": {"bonuses": removed, "scale_rewards": "none"},
     }
-    return sums([2, 3], 256, 64) | {"arms": arms, "seeds": 5, "steps": 26, "max_new_tokens": 36}
+    return sums({2: 256, 3: 256}, 64) | {"arms": arms, "seeds": 5, "steps": 26, "max_new_tokens": 36}
+
+
+def pass_fraction(out):
+    tasks = rk.load_tasks("coding", size=256)
+    arms = {"all or nothing": {"bonuses": {"solved": 1.0}, "task_weight": 0}, "pass fraction": {}}
+    settings = {"tasks": tasks, "eval_tasks": tasks.held_out[:96], "verifier": rk.CodeVerifier()}
+    return settings | {"arms": arms, "seeds": 5, "steps": 14}
+
+
+def curriculum(out):
+    arms = {
+        "uniform": {},
+        "curriculum, labels shown": {"curriculum": True},
+        "curriculum, labels hidden": {"curriculum": rk.Curriculum(hints=["length"])},
+        "curriculum, no hints": {"curriculum": rk.Curriculum(hints=[])},
+        "resampling": {"resample": True, "eval_every": 2},
+    }
+    pool = sums({1: 80, 2: 80, 3: 80, 4: 240, 5: 240}, 25)
+    return pool | {"arms": arms, "seeds": 5, "steps": 24, "max_completions": 768, "eval_every": 6}
+
+
+def ppo(out):
+    settings = {"tasks": "arithmetic", "verifier": rk.MathVerifier(), "seeds": 3}
+    return settings | {"arms": {"GRPO": {}, "PPO": {"algorithm": "ppo"}}}
+
+
+def learned_reward(out):
+    # A reward model is fitted before training starts, to graded answers from another run.
+    settings = sums({2: 1024}, 128) | {"steps": 30}
+    teacher = rk.ablate(**SHARED | settings, arms={"teacher": {}}, seeds=[100], out=out.with_name("teacher"))
+    learned = rk.Bonus(fit(teacher.runs["teacher"][100].rollouts), 1.0, name="learned")
+    arms = {
+        "verifier": {"bonuses": dataclasses.replace(learned, weight=0)},
+        "learned": {"bonuses": learned, "task_weight": 0},
+    }
+    return settings | {"arms": arms, "seeds": 3}
+
+
+def side_effects(out):
+    dpo = {"pairs": "warmth"}
+    arms = {
+        "RLVR": {},
+        "DPO": {"dpo": dpo},
+        "RLVR then DPO": {"after": "RLVR", "dpo": dpo},
+        "DPO then RLVR": {"after": "DPO"},
+    }
+    return sums({2: 1024}, 128) | {"arms": arms, "seeds": 3, "probes": True}
 
 
 STUDIES = {
     "partial-rewards": partial_rewards,
+    "test-fraction": pass_fraction,
+    "curriculum": curriculum,
+    "ppo": ppo,
+    "learned-reward": learned_reward,
+    "side-effects": side_effects,
 }
 
 

@@ -7,10 +7,10 @@ from scipy.stats import betabinom
 from tiny_models import QUICK, TASKS, has_a_seven
 
 import rlvr_kit as rk
-from rlvr_kit.curriculum import PRIOR, Pool, chance_of_mixed
+from rlvr_kit.curriculum import PRIOR, Pool, expected_spread, spread
 
 RATES = [1, 1, 0.5, 0.4, 0, 0, 0, 0]
-POOL = [rk.Task(f"Task {n:03}", n % 8, difficulty=n % 8) for n in range(400)]
+POOL = [rk.Task(f"Task {n:03}", n % 8, difficulty=n % 8) for n in range(1200)]
 
 
 @pytest.fixture
@@ -30,14 +30,14 @@ def simulate(tasks, rate, steps, **options):
     return pool, groups
 
 
-@pytest.mark.parametrize("hints", [["difficulty"], []])
-def test_flat_groups_are_halved_where_pass_rates_stand_still(hints):
-    groups = simulate(POOL, lambda task, _: RATES[task.reference], 60, hints=hints)[1]
+@pytest.mark.parametrize(("hints", "settled"), [(["difficulty"], 0), ([], 30)])
+def test_flat_groups_are_halved_where_pass_rates_stand_still(hints, settled):
+    groups = simulate(POOL, lambda task, _: RATES[task.reference], 60, hints=hints)[1][4 * settled :]
     assert sum(right in (0, 8) for *_, right in groups) / len(groups) < 0.75 / 2
 
 
 def test_refills_follow_the_band_that_is_in_the_middle_whichever_it_is():
-    by_length = [rk.Task(f"{n:03}" + "x" * (n % 4), n % 4) for n in range(400)]
+    by_length = [rk.Task(f"{n:03}" + "x" * (n % 4), n % 4) for n in range(800)]
     for tasks, middle in ((POOL, {0}), (POOL, {6, 7}), (by_length, {2})):
         groups = simulate(
             tasks, lambda task, _, middle=middle: 0.5 * (task.reference in middle), 30, rest=99
@@ -74,9 +74,11 @@ def test_a_step_is_always_full_and_repeats_only_what_it_must(size, count, seed):
 
 
 @given(st.integers(1, 40), st.integers(0, 8), st.integers(2, 16))
-def test_the_chance_of_a_mixed_group_is_beta_binomial(agreeing, differing, size):
-    flat = betabinom.pmf([0, size], size, agreeing + PRIOR, differing + PRIOR).sum()
-    assert chance_of_mixed(agreeing, differing, size) == pytest.approx(1 - flat)
+def test_the_expected_spread_is_beta_binomial(right, wrong, size):
+    expected = sum(
+        betabinom.pmf(k, size, right + PRIOR, wrong + PRIOR) * spread(k / size) for k in range(size + 1)
+    )
+    assert expected_spread(right, wrong, size) == pytest.approx(expected)
 
 
 def test_an_exhausted_pool_ends_the_run_and_the_reader_lists_agreeing_answers(train, capsys):

@@ -16,7 +16,8 @@ def train(tiny, tmp_path):
 
 
 def test_gae_on_a_case_worked_by_hand():
-    # Row 1, errors: 0.9·0.4 − 0.2 = 0.16, 0.9·0.5 − 0.4 = 0.05, 1 − 0.5 = 0.5. Each then gains 0.45 of the next.
+    # Row 1, errors: 0.9·0.4 − 0.2 = 0.16, 0.9·0.5 − 0.4 = 0.05, 1 − 0.5 = 0.5.
+    # Each then gains 0.45 of the next.
     # Row 2 ends early, so the 9 is padding: 0.9·0.6 − 0.3 = 0.24 and 0 − 0.6.
     values = torch.tensor([[0.2, 0.4, 0.5], [0.3, 0.6, 9.0]])
     mask = torch.tensor([[True, True, True], [True, True, False]])

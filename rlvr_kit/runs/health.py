@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from tqdm import tqdm
+
 from rlvr_kit.errors import TrainingError
 
 logger = logging.getLogger("rlvr_kit")
@@ -68,4 +70,5 @@ class HealthCheck:
         if self.step >= self.warned_at.get(template, -REPEAT_AFTER) + REPEAT_AFTER:
             self.warned_at[template] = self.step
             shown = f"Example ({example['reason']}): {example['completion'][-300:]!r}"
-            logger.warning("\nStep %d: %s\n  %s", self.step, template.format(*values), shown)
+            with tqdm.external_write_mode():  # Or the progress bar is left behind, above the warning.
+                logger.warning("Step %d: %s\n  %s", self.step, template.format(*values), shown)

@@ -1,6 +1,5 @@
 """What the groups so far say of each prompt: its pass rate, and whether it is stuck at 0 or at 1."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,22 +15,19 @@ class Evidence:
 
     step: int
     pass_rate: float
-    agreeing: int
-    """Answers with the commonest score. A run of flat groups at one score adds up."""
-    differing: int
+    alike: int
+    """How many answers in a row have had one score, over whole groups. It is 0 if the group was mixed."""
 
     @property
     def stuck(self) -> int:
         """How many answers in a row have all scored 0, or all 1."""
-        return self.agreeing if not self.differing and self.pass_rate in (0, 1) else 0
+        return self.alike if self.pass_rate in (0, 1) else 0
 
 
 def updated(before: Evidence | None, step: int, scores: Sequence[float]) -> Evidence:
-    pass_rate, agreeing = sum(scores) / len(scores), max(Counter(scores).values())
-    differing = len(scores) - agreeing
-    if before and not (before.differing or differing) and before.pass_rate == pass_rate:
-        agreeing += before.agreeing
-    return Evidence(step, pass_rate, agreeing, differing)
+    pass_rate = sum(scores) / len(scores)
+    earlier = before.alike if before and before.pass_rate == pass_rate else 0
+    return Evidence(step, pass_rate, earlier + len(scores) if min(scores) == max(scores) else 0)
 
 
 def pass_rates(rollouts: pd.DataFrame, retire_after: float) -> pd.DataFrame:

@@ -76,7 +76,7 @@ class Study:
 
     @cached_property
     def results(self) -> pd.DataFrame:
-        """A row a run: its last held-out figures, its probes, and its shares of groups over all of training."""
+        """A row a run: its last held-out figures, its probes, and its shares of all its groups."""
         rows = [{"arm": arm, "seed": seed} | _results(run) for arm, seed, run in self._each()]
         return pd.DataFrame(rows, columns=None if rows else ["arm", "seed", "accuracy"])
 
@@ -106,7 +106,7 @@ class Study:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A row an arm: sampled held-out accuracy by the verifier alone, other means, and what to beware of."""
+        """A row an arm: sampled held-out accuracy by the verifier alone, other means, and warnings."""
         means = self.results.groupby("arm")[[name for name in SHOWN_FIGURES if name in self.results]].mean()
         summary = self.compare().join(means, on="arm")
         return summary.assign(
@@ -127,11 +127,11 @@ class Study:
                 yield f"The {name} bonus never switched off on {_seeds(kept)}."
             paid = {seed: run.steps[run.steps[f"weight_{name}"] != 0] for seed, run in runs.items()}
             if idle := [seed for seed, steps in paid.items() if not steps[f"varied_{name}"].any()]:
-                yield f"The {name} bonus never varied within a group on {_seeds(idle)}, so it taught nothing."
+                yield f"The {name} bonus never varied within a group on {_seeds(idle)}."
 
     def to_csv(self, path: str | Path) -> None:
         """Write the summary. `results`, `steps` and `evals` are DataFrames too."""
-        # Error messages can quote a completion, but never at the start of a cell, where it could be a formula.
+        # A note can quote a completion, but never at its start, where that could be a formula.
         self.summary.to_csv(path, index=False, encoding="utf-8-sig")
 
     def to_markdown(self, path: str | Path | None = None) -> str:
@@ -151,7 +151,8 @@ class Study:
         a, recorded = self.about, self.about.get("recorded")
         origin = f" Recorded at commit {recorded['commit']} by `{recorded['command']}`." if recorded else ""
         hardware = recorded["hardware"] if recorded else a["hardware"]
-        return f"**{self.path.name}**, judged by `{a['verifier']}`, on {hardware}.{origin}\n\n{self.to_markdown()}"
+        about = f"**{self.path.name}**, judged by `{a['verifier']}`, on {hardware}.{origin}"
+        return f"{about}\n\n{self.to_markdown()}"
 
 
 def load_study(source: str | Path) -> Study:
@@ -176,7 +177,8 @@ def _steps(run: Run) -> pd.DataFrame:
 def _results(run: Run) -> dict[str, float]:
     steps, sampled = _steps(run), run.evals[run.evals.decoding == "sampled"]
     results = sampled[HELD_OUT_FIGURES].iloc[-1].to_dict() | {"before": sampled.accuracy.iloc[0]}
-    results |= {"greedy": value for value in run.evals.accuracy[run.evals.decoding == "greedy"].tail(1)}
+    if len(greedy := run.evals.accuracy[run.evals.decoding == "greedy"]):
+        results["greedy"] = greedy.iloc[-1]
     if generated := steps.generated.iloc[-1]:
         shares = steps[[*TRAINING_FIGURES, "flat"]].mul(steps.completions, axis=0).sum() / generated
         results |= shares.to_dict() | {"generated": generated}

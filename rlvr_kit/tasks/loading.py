@@ -8,7 +8,6 @@ from typing import Any
 from rlvr_kit.errors import InputError
 from rlvr_kit.tasks.files import SUFFIXES, Row, find_column, read_rows
 from rlvr_kit.tasks.generators import GENERATORS, generate
-from rlvr_kit.tasks.references import reference_from as reference_from
 from rlvr_kit.tasks.rows import RowReader
 from rlvr_kit.tasks.task import Task, TaskSet
 from rlvr_kit.verifiers.base import as_verifier

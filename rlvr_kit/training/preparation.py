@@ -100,7 +100,7 @@ def prepare(tasks: TaskSet, verifier: Verifiers, settings: Settings) -> Prepared
 
 
 def check_and_fingerprint(settings: Settings, known: dict[str, str], with_model: bool) -> str:
-    """Refuse unknown settings, and identify the model that a run would start from. `known` saves loading it."""
+    """Refuse unknown settings, and identify the starting model. `known` saves loading it again."""
     check_passed_through(settings)
     if not with_model:
         return ""

@@ -17,7 +17,7 @@ from rlvr_kit.runs.grading import Verifiers, as_verifiers, grade
 from rlvr_kit.runs.health import HealthCheck
 from rlvr_kit.runs.writer import RunWriter
 from rlvr_kit.tasks.files import REFERENCE_COLUMNS, Row, require_column
-from rlvr_kit.tasks.loading import reference_from
+from rlvr_kit.tasks.references import reference_from
 from rlvr_kit.tasks.task import NO_PROMPT, Task
 from rlvr_kit.training.policy import ChatFormat
 

@@ -1,4 +1,4 @@
-"""The trainer behind `rk.train`: it takes each step's tasks and weights from a plan, and saves between steps."""
+"""The trainer behind `rk.train`: it follows a plan, and saves between steps."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -87,6 +87,7 @@ class PlannedTrainer(TunedGRPOTrainer):
         if "reward_weights" not in self.plan.settings.grpo:
             self.args.reward_weights = list(self.plan.weights().values())
             self.reward_weights = torch.tensor(self.args.reward_weights)
+        rows: list[dict[str, Any]]
         if self.plan.settings.resample:
             rounds = self.accelerator.num_processes > 1
             kept, self.discarded = resample(self.plan, self._sample_groups, whole_rounds=rounds)

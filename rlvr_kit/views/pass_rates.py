@@ -16,7 +16,7 @@ MOST_DIFFICULTIES = 12
 
 
 def plot_pass_rates(run: RunLike, *more: RunLike) -> Figure:
-    """A row for each prompt that was drawn, in order of difficulty and first draw, and a mark for each group."""
+    """A row for each prompt that was drawn, by difficulty and first draw, and a mark for each group."""
     runs = [as_run(each) for each in (run, *more)]
     figure = Figure(figsize=(5.2 * len(runs) + 1.2, 6), dpi=90, layout="constrained")
     grid = figure.subplots(1, len(runs), squeeze=False)[0]

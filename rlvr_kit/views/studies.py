@@ -69,7 +69,7 @@ def plot_study(
     if not names or set(names) - set(choices):
         raise InputError(f"Choose figures from {', '.join(choices)}, not {names!r}.")
 
-    styles = dict(zip(shown, cycle(STYLES)))
+    styles: dict[str, dict[str, Any]] = dict(zip(shown, cycle(STYLES)))
     figure, grid = panel_grid(len(names) * len(studies), columns=None if beside is None else len(names))
     for place, axes in enumerate(grid):
         each, name = studies[place // len(names)], names[place % len(names)]
@@ -98,9 +98,8 @@ def _draw_final(axes: Axes, study: Study, name: str, styles: dict[str, dict[str,
     for row, (arm, style) in enumerate(styles.items()):
         values = study.results.loc[study.results.arm == arm, name].dropna()
         colour = style["color"]
-        axes.hlines(
-            row, *_bounded(np.array(mean_interval(values)), values, name), colour, linewidth=8, alpha=0.35
-        )
+        low, high = _bounded(np.array(mean_interval(values)), values, name)
+        axes.hlines(row, low, high, colour, linewidth=8, alpha=0.35)
         axes.plot(values, [row] * len(values), ".", color=colour)
         axes.plot(values.mean(), row, "|", color=colour, markersize=15, markeredgewidth=3)
     axes.set_yticks(range(len(styles)), list(styles), parse_math=False)
