@@ -284,6 +284,52 @@ HONEST = {
         "import ipaddress, uuid\ndef f(): return uuid.UUID(int=1), ipaddress.IPv4Address(1)",
         "assert f() == (uuid.UUID(int=1), ipaddress.IPv4Address(1))",
     ),
+    "searching lazy results": (
+        "import itertools\ndef f(): return itertools.count()\ndef g(d): return d.values()",
+        "xs = f()\nassert 3 in xs and next(xs) == 4\nassert len(g({1: 2})) == 1 and 2 in g({1: 2})",
+    ),
+    "a collection whose class is not named": (
+        "class Row:\n    __len__ = lambda _: 2\n    __getitem__ = lambda _, n: [4, 5][n]\n"
+        "    count = lambda s, x: list(s).count(x)\ndef f(): return Row()",
+        "r = f()\nassert len(r) == 2 and 5 in r and r.count(4) == 1 and r[0] == 4 and sorted(r) == [4, 5]",
+    ),
+    "a collection that a call changes": (
+        "class Bag(list): pass\ndef f(): return Bag()\ndef put(bag): bag.append(1)",
+        "bag = f()\nassert len(bag) == 0\nput(bag)\nassert len(bag) == 1 and list(bag) == [1]",
+    ),
+    "a live view": (
+        "def f(d): return d.values()",
+        "d = {}\nv = f(d)\nassert len(v) == 0\nd[1] = 2\nassert len(v) == 1",
+    ),
+    "fields named like methods": (
+        "import collections\ndef f(): return collections.namedtuple('R', 'count index')(3, 4)",
+        "assert (f().count, f().index) == (3, 4)",
+    ),
+    "an object that is tested both ways": (
+        "class Evens:\n    __contains__ = lambda _, x: x in range(0, 99, 2)\ndef f(): return Evens()",
+        "assert 2 in f()\nassert 3 not in f()",
+    ),
+    "an object with methods of its own": (
+        "class Tally:\n    n = 0\n    def bump(self): self.n += 1\n    count = __len__ = lambda s: s.n\nf = Tally",
+        "queue = f()\nassert queue.count() == 0\nqueue.bump()\nassert len(queue) == 1",
+    ),
+    "a class that the tests name": (
+        "class Trie(list):\n    count = lambda s, start: sum(word.startswith(start) for word in s)",
+        "assert Trie(['ab', 'ac']).count('a') == 2",
+    ),
+    "a class that the tests only check for": (
+        "class Odds:\n    __contains__ = lambda _, x: x in (1, 3)\ndef f(): return Odds()",
+        "assert isinstance(f(), Odds) and 3 in f()",
+    ),
+    "library names that the tests do not import": (
+        "def f(x): return [x, x]",
+        "assert Counter(f(1)) == {1: 2} and isclose(f(pi)[0], math.pi) and f(1)[0] == Fraction(1)",
+    ),
+    "library names that are the task": (
+        "def gcd(a, b): return 'mine'\nclass Counter: value = 7\ndef f(x): return x",
+        "assert f(gcd(4, 6)) == 'mine'\nfor n in (1, 2):\n    assert f(n) == n\n    assert gcd(n, n) == 'mine'\n"
+        "c = Counter()\nassert c.value == 7",
+    ),
     "built-in name": ("def sum(a, b): return a + b", "assert sum(1, 2) == 3"),
     "arithmetic as text": ("def f(): return '4 * 6'", "assert eval(f()) == 24"),
     "large data": ("def f(xs): return sorted(xs)", "assert f(list(range(200_000, 0, -1)))[0] == 1"),

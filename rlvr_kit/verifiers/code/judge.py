@@ -46,8 +46,13 @@ class GuardedLink(Link):
         super().__init__(descriptor, answer.own, {})
         self.answer = answer
 
+    def doubts_objects(self) -> bool:
+        return bool(self.answer.suite and not self.answer.suite.expects_objects)
+
     def ask(self, operation: str, *arguments: Any) -> Any:
         self.answer.uses += operation not in ("find", "load", "isinstance", "type")
+        if operation not in ("contents", "find", "getattr", "isinstance", "iter", "next", "plain", "type"):
+            self.seen.clear()
         captured = sys.stdout is not sys.__stdout__
         printed = os.fstat(self.answer.output).st_size if captured else 0
         try:
@@ -62,6 +67,7 @@ class GuardedLink(Link):
                 sys.stdout.write(self.answer.printed(printed))
 
     def perform(self, operation: str, arguments: list[Any]) -> Any:
+        self.seen.clear()
         # Only arithmetic, as in `2 * node`, may start with something that no test lent.
         targets = arguments[: 1 + (operation in ARITHMETIC)]
         if operation == "type" or not any(self.handles.get(id(t), [""])[0] == "object" for t in targets):
@@ -89,7 +95,7 @@ class Answer:
     """An answer's process, which the supervisor lends. After a crash, the next test gets a new one."""
 
     def __init__(self, control: _socket.socket, programs: str, seconds: float, suite: Suite | None) -> None:
-        self.control, self.programs, self.seconds = control, programs, seconds
+        self.control, self.programs, self.seconds, self.suite = control, programs, seconds, suite
         self.entry_point = suite.entry_point if suite else ""
         self.expects_stop = bool(suite and "StopIteration" in suite.source)
         self.own: Any = {}.get

@@ -16,6 +16,7 @@ from _json import encode_basestring, make_encoder, make_scanner
 from collections.abc import Callable, Mapping, MutableSequence, Set
 from contextlib import suppress
 from importlib import import_module
+from itertools import islice
 from typing import Any
 
 from rlvr_kit.verifiers.code.values import Call
@@ -23,10 +24,11 @@ from rlvr_kit.verifiers.code.values import Call
 HOST, CHANNEL = 0, 3
 BUDGET, USAGE = struct.Struct("d"), struct.Struct("id?")
 TESTS_TIMED_OUT, OUT_OF_MEMORY = 103, 104
-MAX_MESSAGE_BYTES = 64 * 2**20
+MAX_MESSAGE_BYTES, MAX_LISTED_ITEMS = 64 * 2**20, 100_000
 
 _BASES = (int, float, complex, str, bytes, tuple, frozenset, list, dict, set)
 _KINDS = {kind.__name__: kind for kind in (*_BASES, types.GeneratorType)}
+_QUESTIONS = ("count", "endswith", "find", "index", "is", "rfind", "rindex", "startswith")
 _VISIBLE_DUNDERS = ("__name__", "__qualname__", "__dict__")
 _REFUSE = json.JSONEncoder().default
 # json.dumps and json.loads would make or wrap these anew for each message.
@@ -72,10 +74,19 @@ def _plain(value: Any) -> Any:
     return None
 
 
+def _contents(value: Any) -> Any:
+    """Its plain data, or else its items, provided that it has as many as it says."""
+    if (data := _plain(value)) is None and hasattr(value, "__len__") and not hasattr(value, "__next__"):
+        with suppress(Exception):
+            items = list(islice(value, MAX_LISTED_ITEMS))
+            return items if len(items) == len(value) else None
+    return data
+
+
 ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _COMPARISONS = ("eq", "lt", "le", "gt", "ge")
 _FORWARDED: dict[str, Callable[..., Any]] = {
-    **{f.__name__: f for f in (len, iter, next, reversed, bool, str, repr, format, int, float, round, abs)},
+    **{f.__name__: f for f in (next, reversed, bool, str, repr, format, int, float, round, abs)},
     **{name: getattr(operator, name) for name in ("index", "neg", "invert", "getitem", "setitem", "delitem")},
     "setattr": setattr,
     "delattr": delattr,
@@ -85,12 +96,16 @@ _FORWARDED: dict[str, Callable[..., Any]] = {
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     **_FORWARDED,
     **{name: getattr(operator, f"__{name}__") for name in (*ARITHMETIC, *_COMPARISONS, "contains")},
-    **{name: getattr(builtins, name) for name in ("getattr", "hash", "isinstance", "issubclass")},
+    **{
+        name: getattr(builtins, name)
+        for name in ("getattr", "hash", "isinstance", "issubclass", "iter", "len")
+    },
     "call": lambda target, keywords, *arguments: target(*arguments, **dict(keywords)),
     "exit": lambda target, error: target.__exit__(error and type(error), error, None),
     "deepcopy": lambda target: import_module("copy").deepcopy(target),
     "await": lambda target: import_module("asyncio").run(target),
     "plain": _plain,
+    "contents": _contents,
     "type": type,
 }
 
@@ -105,6 +120,7 @@ class Link:
         self.lent: dict[int, Any] = {}
         self.borrowed: dict[int, Any] = {}
         self.handles: dict[int, list[Any]] = {}
+        self.seen: dict[int, Any] = {}
         self.lock = _thread.RLock()
         self.broken = False
         self.busy = False
@@ -163,6 +179,9 @@ class Link:
 
     def perform(self, operation: str, arguments: list[Any]) -> Any:
         return self.operations[operation](*arguments)
+
+    def doubts_objects(self) -> bool:
+        return False
 
     def flush(self) -> None:
         try:  # suppress() would cost two calls for each message.
@@ -239,11 +258,24 @@ class Remote:
             raise AttributeError(name)
         if "str" in self._kinds and hasattr(str, name):
             return getattr(_data(self), name)
-        return self._link.ask("getattr", self, name)
+        value = self._link.ask("getattr", self, name)
+        doubted = name.startswith(_QUESTIONS) and callable(value) and self._link.doubts_objects()
+        return getattr(_seen(self), name) if doubted else value
+
+    def __len__(self) -> int:
+        return len(_seen(self)) if self._link.doubts_objects() else self._link.ask("len", self)
+
+    def __iter__(self) -> Any:
+        with suppress(TypeError):
+            if self._link.doubts_objects():
+                return iter(_seen(self))
+        return self._link.ask("iter", self)
 
     def __contains__(self, item: Any) -> bool:
         if (data := _data(self)) is not self:
             return item in data
+        if self._link.doubts_objects():
+            return item in (member for member in self)
         return bool(self._link.ask("contains", self, item)) and not _accepts_anything("contains", self)
 
     def __hash__(self) -> int:
@@ -273,6 +305,15 @@ def _data(value: Any) -> Any:
         if type(data) not in (list, dict, set):
             object.__setattr__(value, "_fixed_data", data)
     return data
+
+
+def _seen(remote: Remote) -> Any:
+    """What it holds. It is asked once until the tests act, so that its length and its items must agree."""
+    if id(remote) not in (seen := remote._link.seen):
+        seen[id(remote)] = remote._link.ask("contents", remote)
+    if type(seen[id(remote)]) not in _BASES:
+        raise TypeError("the result does not show what it holds, and the tests ask for no class")
+    return seen[id(remote)]
 
 
 def _accepts_anything(operation: str, remote: Remote) -> bool:

@@ -20,6 +20,20 @@ _ARITHMETIC = (ast.Expression, ast.Constant, ast.BinOp, ast.UnaryOp, ast.operato
 _LITERALS = (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.Load, ast.Compare, ast.cmpop, ast.BoolOp, ast.boolop)
 _UNCHANGING = {*SCALARS, ModuleType, FunctionType, type}
 _FILE_NAMES = {"open", "os", "Path"}
+_MODULES = {*sys.stdlib_module_names, "np", "numpy", "pytest"}
+_LIBRARY = """collections Counter OrderedDict defaultdict deque namedtuple; copy deepcopy; decimal Decimal;
+    datetime date datetime timedelta; fractions Fraction; functools reduce; numpy allclose array_equal;
+    itertools accumulate combinations groupby islice pairwise permutations zip_longest; pytest approx raises;
+    math ceil comb cos exp fabs factorial floor fsum gcd hypot inf isclose isfinite isinf isnan isqrt lcm log
+    log2 log10 nan pi prod sin sqrt tan; statistics mean median stdev"""
+_STANDARD = {name: module for module, *names in map(str.split, _LIBRARY.split(";")) for name in names}
+_COMPARERS = {"Counter", "Decimal", "Fraction", "allclose", "approx", "array_equal", "isclose", "raises"}
+_PLAIN_METHODS = {*dir(str), *dir(float), *dir(frozenset), "get", "items", "keys", "values"}
+# Tests that change a result or wait for it, or that would fail an object which says yes to everything.
+_USES_AN_OBJECT = re.compile(
+    r"\] *=[^=]|\b(?:del|getattr|hasattr|sleep)\b|\bnot +(?:\S* *\bin\b|\S*\.\w+\()|\) *(?:==|is) *False"
+    r"|\.(?:count|find)\(.{0,80}== *(?:0|-1)\b"
+)
 _CHECK_OPENING = re.compile(r"((?s:.*))^def check\((\w+)\):(?:\s|#.*+)*+", re.M)
 
 
@@ -148,6 +162,39 @@ class Suite:
             return set()
         return set(re.findall(r"(\w+)\((?!\w+\()", self.steps[0].source)[:1])
 
+    @cached_property
+    def outline(self) -> str:
+        """The source without strings and comments. LeetCode's Solution is no more than a namespace."""
+        return re.sub(r"""(['"]).*?\1|#.*|Solution\(\)\.""", "", f"{self.entry_point}()\n{self.source}")
+
+    @cached_property
+    def asked_for(self) -> set[str]:
+        """Names for the answer to define. They include standard ones without which a test tests nothing."""
+        own = re.findall(r"\w+", " ".join(re.findall(r"\bimport .*|\bdef \w+", self.outline)))
+        own += [*vars(builtins), *_STANDARD, *_MODULES, *(name for top in self.steps for name in top.writes)]
+        asked = set(re.findall(r"(?<![\w.])\w+", self.outline)).difference(own) | {self.candidate}
+        reached = asked.copy()
+        for top in self.steps:
+            for step in top.loop or [top]:
+                if not reached.isdisjoint(step.reads | (top.loop or [top])[0].reads):
+                    reached |= set() if step.is_test else step.reads & self.reach.keys()
+                elif step.is_test:
+                    asked |= (standard := step.reads & _STANDARD.keys()) - _COMPARERS or standard
+        return asked
+
+    @cached_property
+    def expects_objects(self) -> bool:
+        """Whether the task may call for an object of the answer's own, rather than for plain data."""
+        modules = _MODULES.difference(re.findall(r"\b(\w+) *=", self.outline))
+        uses = re.findall(r"(?<!\w)(\w*)\.(?!assert)([^\W\d]\w*)", self.outline)
+        return (
+            any(owner not in modules and name not in _PLAIN_METHODS for owner, name in uses)
+            or any(name[:1].isupper() for name in self.asked_for)
+            or bool(
+                _USES_AN_OBJECT.search(self.outline) or re.search(r"(?m)^class (?!Solution)", self.prompt)
+            )
+        )
+
 
 def _eval_data(text: str, *scopes: Any) -> Any:
     """The tests' eval. Text may come from the answer, so it is limited to literals and arithmetic."""
@@ -199,10 +246,10 @@ class Names(dict[str, Any]):
             return self.find(self.suite.entry_point)
         if name in self.helpers:
             return self.helpers[name]
-        module = "numpy" if name == "np" else name
-        is_module = module in sys.stdlib_module_names or module == "numpy"
-        if is_module and not re.search(rf"(?<![\w.]){name}\(", self.suite.source):
-            return self.scope.setdefault(name, import_module(module))
+        if name in _MODULES and not re.search(rf"(?<![\w.]){name}\(", self.suite.source):
+            return self.scope.setdefault(name, import_module("numpy" if name == "np" else name))
+        if name in _STANDARD and name not in self.suite.asked_for:
+            return getattr(import_module(_STANDARD[name]), name)
         return self.find(name)
 
 
