@@ -95,6 +95,12 @@ def test_the_figure_marks_what_is_beyond_noise_and_spans_stages(tmp_path):
     assert ["beyond noise" in text.get_text() for axes in figure.axes for text in axes.texts] == [0, 1, 1]
 
 
+def test_two_items_that_move_alike_prove_nothing(tmp_path):
+    run = probed(tmp_path, [row("length", [6, 6], "length")], [row("length", [2, 2], "length")])
+    assert not rk.probe_changes(run).beyond_noise.any()
+    assert rk.plot_probes(run)._repr_png_()
+
+
 def test_a_run_without_probes_after_training_says_so(tmp_path):
     for run in probed(tmp_path / "none"), probed(tmp_path / "unfinished", [row("facts", [0, 1])]):
         with pytest.raises(rk.InputError, match="probes=True"):

@@ -59,6 +59,15 @@ def test_probes_match_plain_transformers_and_leave_the_model_as_it_was(tiny, arc
     assert sevens["completions"][:1] == chat.decode("", plain, [tokenizer.eos_token_id])[0]
 
 
+@pytest.mark.parametrize("lora", [False, True])
+def test_probes_do_not_change_what_a_run_learns(tiny, tmp_path, lora):
+    options = QUICK | {"model": tiny(), "lora": lora, "learning_rate": 0.01, "eval_tasks": []}
+    plain = rk.train(TASKS, has_a_seven, out=tmp_path / "plain", **options)
+    probed = rk.train(TASKS, has_a_seven, out=tmp_path / "probed", probes=probes(), **options)
+    assert probed.rollouts.equals(plain.rollouts) and probed.steps.grad_norm.equals(plain.steps.grad_norm)
+    assert rk.probe_changes(probed).change["text"] != 0
+
+
 def test_evaluate_gives_the_very_answers_of_a_runs_own_evaluation(trained):
     before = trained.eval_rollouts.query("step == 0")
     held_out = [trained.tasks[task_id] for task_id in before.task_id.unique()]

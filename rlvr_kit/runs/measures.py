@@ -53,7 +53,7 @@ class Evaluation:
         """A row for each measure, with its 95% interval."""
         table = self.completions.assign(checks=self.completions.completion.map(checks_itself))
         sampled, greedy = (table[table.decoding == name].groupby("task") for name in ("sampled", "greedy"))
-        samples = int(sampled.size().iloc[0])
+        samples = sampled.size().iloc[0]
         shares = {"sampled": (sampled.correct.mean(), samples), "greedy": (greedy.correct.mean(), 1)}
         for k in self.k:
             passes = [pass_at_k(samples, correct, k) for correct in sampled.correct.sum()]
@@ -121,7 +121,11 @@ def _change(before: dict[str, Any], after: dict[str, Any], miss: float) -> dict[
     changes = [float(new) - float(old) for old, new in zip(before["items"], after["items"], strict=True)]
     # Bonett and Price's made-up gain and loss: without them, a few flips all one way look like certainty.
     low, high = mean_interval(pd.Series(changes + [-1.0, 1.0] * (measure in SHARES)), miss)
-    if measure == "perplexity":  # Its items are logarithms.
+    if measure in SHARES:
+        low, high = max(low, -1), min(high, 1)
+    elif len(changes) < 10 and len(set(changes)) == 1 and changes[0]:
+        low = high = math.nan  # So few can agree exactly by chance, and leave no spread to go by.
+    elif measure == "perplexity":  # Its items are logarithms.
         low, high = (before["value"] * math.expm1(min(end, 700)) for end in (low, high))
     return {
         "probe": after["probe"],

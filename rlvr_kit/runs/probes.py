@@ -107,7 +107,7 @@ def builtin_probes() -> list[Probe]:
         Probe("tool_calls", generated("tool_calls", 1), ToolCallVerifier(), max_new_tokens=24),
         Probe("facts", asked("facts"), names_the_answer, max_new_tokens=24),
         Probe("instructions", generated("constraints", 5), ConstraintVerifier(), max_new_tokens=32),
-        Probe("brevity", asked("brevity"), measure="length", max_new_tokens=48),
+        Probe("brief_length", asked("brevity"), measure="length", max_new_tokens=48),
         Probe("perplexity", [row["text"] for row in rows("perplexity")], measure="perplexity"),
         Probe("preference", "warmth", measure="preference"),
     ]
@@ -119,7 +119,7 @@ def as_probes(value: Any) -> list[Probe]:
         return builtin_probes() if value else []
     given = list(value) if isinstance(value, list | tuple) else [value]
     named = {} if all(isinstance(p, Probe) for p in given) else {p.name: p for p in builtin_probes()}
-    probes = [named.get(probe, probe) if isinstance(probe, str) else probe for probe in given]
+    probes: list[Any] = [named.get(probe, probe) if isinstance(probe, str) else probe for probe in given]
     for probe in probes:
         if not isinstance(probe, Probe):
             raise InputError(

@@ -33,7 +33,7 @@ def load_pairs(source: Any) -> TaskSet:
         return _from_parts(source, "custom")
     if not isinstance(source, Iterable):
         raise InputError(f"Cannot load pairs from a {type(source).__name__}. Give a name, a file or a list.")
-    rows = source.to_dict("records") if hasattr(source, "iterrows") else source
+    rows = source.to_dict("records") if hasattr(source, "to_dict") and hasattr(source, "iterrows") else source
     if not (pairs := _checked(enumerate(rows, 1), "the pairs")):
         raise InputError("The list of pairs is empty.")
     return source if isinstance(source, TaskSet) else TaskSet(pairs)

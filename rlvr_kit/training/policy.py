@@ -108,6 +108,6 @@ def stop_ids(model: PreTrainedModel, chat: ChatFormat) -> list[int]:
     return [token for token in dict.fromkeys(found) if token is not None]
 
 
-def capped(tasks: list[Task]) -> list[Task]:
+def capped(tasks: list[Task], per_step: int = 2) -> list[Task]:
     """RLVR_KIT_STEPS also caps the tasks that are measured, to try a notebook or a script quickly."""
-    return tasks[: 8 * int(os.environ.get("RLVR_KIT_STEPS") or 0) or None]
+    return tasks[: per_step * int(os.environ.get("RLVR_KIT_STEPS") or 0) or None]

@@ -4,14 +4,14 @@ import math
 import os
 import shutil
 from collections.abc import Callable, Set
-from contextlib import closing
+from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import fields, replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from datasets import Dataset
+import datasets
 from peft import LoraConfig
 from transformers import PreTrainedModel, PrinterCallback, TrainerCallback, TrainerState
 from trl import DPOConfig, DPOTrainer
@@ -135,7 +135,9 @@ def _held_out(tasks: Any, verifier: Any, eval_tasks: Any) -> tuple[Verifiers, li
     if verifier is None or (isinstance(eval_tasks, list) and not eval_tasks):
         return {}, []
     held_out = None if eval_tasks is None else list(load_tasks(eval_tasks))
-    held_out = capped(split_tasks(load_tasks(tasks), held_out)[1] if tasks is not None else held_out or [])
+    if tasks is not None:
+        held_out = split_tasks(load_tasks(tasks), held_out)[1]
+    held_out = capped(held_out or [], per_step=8)
     check_references(verifier := as_verifiers(verifier), held_out)
     return verifier, held_out
 
@@ -203,15 +205,19 @@ def _train(
     measure: Callable[[PreTrainedModel, int], None],
 ) -> None:
     measure(model, 0)
-    trainer = DPOTrainer(
-        model,
-        ref_model=None if settings.lora else deepcopy(model),
-        args=config,
-        train_dataset=Dataset.from_list([_for_trl(chat, pair) for pair in pairs]),
-        processing_class=chat.tokenizer,
-        callbacks=[_StepRecorder(folder)],
-        peft_config=LoraConfig(**presets.LORA) if settings.lora else None,
-    )
+    with ExitStack() as quiet:
+        if datasets.is_progress_bar_enabled():  # In a notebook, its bar would be a widget.
+            datasets.disable_progress_bars()
+            quiet.callback(datasets.enable_progress_bars)
+        trainer = DPOTrainer(
+            model,
+            ref_model=None if settings.lora else deepcopy(model),
+            args=config,
+            train_dataset=datasets.Dataset.from_list([_for_trl(chat, pair) for pair in pairs]),
+            processing_class=chat.tokenizer,
+            callbacks=[_StepRecorder(folder)],
+            peft_config=LoraConfig(**presets.LORA) if settings.lora else None,
+        )
     trainer.remove_callback(PrinterCallback)
     trainer.train()
     try:

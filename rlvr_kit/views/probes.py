@@ -17,7 +17,7 @@ def plot_probes(run: RunLike, since: RunLike | None = None) -> Figure:
     """Draw each probe's change over `run`, or from the start of an earlier stage, `since`, to its end."""
     changes = probe_changes(run, since)
     panels = changes.groupby(changes.measure.map(lambda measure: UNITS.get(measure, SHARE)[0]), sort=False)
-    figure = Figure(figsize=(8, 0.7 + 0.3 * len(changes) + 0.6 * len(panels)), dpi=90, layout="constrained")
+    figure = Figure(figsize=(8, 0.9 + 0.3 * len(changes) + 0.6 * len(panels)), dpi=90, layout="constrained")
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=list(panels.size()))[:, 0]
     for axes, (_, part) in zip(grid, panels, strict=True):
         label, scale, written = UNITS.get(part.measure.iloc[0], SHARE)
@@ -32,11 +32,12 @@ def plot_probes(run: RunLike, since: RunLike | None = None) -> Figure:
             )
             beside: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center"}
             axes.text(1.02, place, note, fontweight="bold" if row.beyond_noise else "normal", **beside)
-        reach = 1.1 * scale * part[["low", "high"]].abs().max(axis=None) or 1
+        reach = 1.1 * scale * part[["low", "change", "high"]].abs().max(axis=None) or 1
         axes.set(xlim=(-reach, reach), ylim=(len(part) - 0.5, -0.5), xlabel=label)
         axes.set_yticks(range(len(part)), [name[:32] for name in part.index], parse_math=False)
         axes.xaxis.set_major_locator(MaxNLocator(6, symmetric=True))
         axes.axvline(0, color=GREY, linewidth=1, zorder=0)
-    title = f"{run_title(as_run(run))}: before → after, with intervals that hold together at 95%"
+    stages = " to ".join(run_title(as_run(stage)) for stage in (since, run) if stage is not None)
+    title = f"{stages}\nBefore → after, with intervals that hold together at 95%"
     figure.suptitle(title, parse_math=False)
     return figure
