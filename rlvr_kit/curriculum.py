@@ -121,7 +121,8 @@ class Pool:
         if len(chosen) < count:  # A small pool: those that rest, then the retired, then repeats.
             others = [key for key in self.evidence if key not in used]
             others.sort(key=lambda key: (key in retired, self.evidence[key].step))
-            chosen += islice(cycle([*others, *used]), count - len(chosen))
+            repeats = sorted(used, key=[task.id for task in taken].count)
+            chosen += islice(cycle([*others, *repeats]), count - len(chosen))
         return [self.tasks[key] for key in chosen]
 
     def _counts(self, band: Any, step: int) -> tuple[float, float]:

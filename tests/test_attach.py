@@ -160,3 +160,13 @@ def test_two_processes_write_one_record_and_make_the_update_of_one(tiny, tmp_pat
     torch.testing.assert_close(
         *(load_file(run.model_path / "model.safetensors") for run in (one, two)), atol=1e-5, rtol=0
     )
+
+    one, two = (
+        two_processes.train(tiny(), tmp_path / "one-ppo", **two_processes.EVERYTHING),
+        rk.load_run(tmp_path / "two-ppo"),
+    )
+    kept = [
+        run.rollouts.query("not discarded")[["reward", "advantage", "value"]].to_numpy(float)
+        for run in (one, two)
+    ]
+    assert kept[0] == pytest.approx(kept[1], abs=1e-3) and two.rollouts.discarded.any()

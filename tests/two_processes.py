@@ -16,7 +16,10 @@ def scripted_sample(model, prompts, sampling):
     ], 0.0
 
 
-def train(model, out):
+EVERYTHING = {"algorithm": "ppo", "curriculum": True, "resample": True, "bonuses": {"length": 0.1}}
+
+
+def train(model, out, **more):
     settings = QUICK | {
         "precision": "fp32",
         "learning_rate": 1e-3,
@@ -31,10 +34,11 @@ def train(model, out):
         out=out,
         eval_tasks=held_out,
         per_device_train_batch_size=2,
-        **settings,
+        **settings | more,
     )
 
 
 if __name__ == "__main__":
     tuned.sample = scripted_sample
     assert len(train(*sys.argv[1:]).steps) == QUICK["steps"]
+    train(sys.argv[1], f"{sys.argv[2]}-ppo", **EVERYTHING)
