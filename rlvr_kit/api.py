@@ -7,6 +7,7 @@ from typing import Any
 
 from rlvr_kit.errors import InputError
 from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references
+from rlvr_kit.runs.opening import saved_model
 from rlvr_kit.runs.run import Run, load_run
 from rlvr_kit.runs.writer import check_unused
 from rlvr_kit.tasks.loading import load_tasks
@@ -20,7 +21,7 @@ def train(
     tasks: Any,
     verifier: Any,
     *,
-    model: str | Path | None = None,
+    model: str | Path | Run | None = None,
     steps: int | None = None,
     seed: int = 0,
     out: str | Path | None = None,
@@ -34,7 +35,7 @@ def train(
 
     tasks: a list of Tasks, or anything that `load_tasks` takes.
     verifier: a Verifier, a function (completion, reference), or a dict of them by task kind.
-    model: a hub id or a folder.
+    model: a hub id, a folder or an earlier Run.
     steps: a step samples `prompts_per_step` × `group_size` answers, grades them and updates the weights.
     out: the run's folder, by default a fresh one under runs/. A run is never overwritten.
     eval_tasks: held-out tasks, by default the source's own or a part of `tasks`. Pass [] for no evaluation.
@@ -45,7 +46,7 @@ def train(
     greedy_eval, probes, save_model, threads; bonuses and task_weight; curriculum, resample and
     max_completions; algorithm and gae_lambda. Any other goes to TRL's GRPOConfig, such as beta or loss_type.
     """
-    settings = Settings.parse(model=model, steps=steps, seed=seed, **more)
+    settings = Settings.parse(model=saved_model(model), steps=steps, seed=seed, **more)
     if resume and out is None:
         raise InputError("resume=True needs `out`, the folder of the run.")
     if not resume and os.environ.get("RANK", "0") == "0":

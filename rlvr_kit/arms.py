@@ -11,6 +11,7 @@ from rlvr_kit.errors import InputError
 from rlvr_kit.rewards import Bonus, as_bonuses
 from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references
 from rlvr_kit.runs.identity import code_fingerprint, recordable
+from rlvr_kit.runs.opening import saved_model
 from rlvr_kit.tasks.task import TaskSet, fingerprint
 from rlvr_kit.training.settings import Settings
 
@@ -58,6 +59,7 @@ def _check_arm(
 ) -> Arm:
     if taken := [key for key in SET_BY_THE_STUDY if key in options]:
         raise InputError(f"{taken[0]} is the same for all arms, and the study sets it.")
+    options["model"] = saved_model(options.get("model"))
     after, dpo = options.pop("after", None), options.pop("dpo", None)
     if after is not None and (after not in earlier or "model" in changes):
         raise InputError(f"after={after!r} must name an earlier arm, and takes the place of model.")

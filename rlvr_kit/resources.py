@@ -8,3 +8,4 @@ _ROOT = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
 DATA = _ROOT / "data"
 NOTEBOOKS = _ROOT / "notebooks"
 CHECKOUT = None if _ROOT == _PACKAGE else _ROOT
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 from packaging.requirements import Requirement
 
 from rlvr_kit.errors import InputError
+from rlvr_kit.resources import SMALL_MODEL
 
-SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DRIVE = Path("/content/drive")
 # Colab's torch is built for its GPUs, and its page can show only its own version of ipywidgets.
 LEFT_ALONE = {"torch", "ipywidgets"}

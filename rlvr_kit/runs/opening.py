@@ -1,8 +1,11 @@
 """Lets a folder serve wherever a run does, and says what to call a run."""
 
 import os
+from pathlib import Path
+from typing import Any
 
 from rlvr_kit.errors import InputError
+from rlvr_kit.runs import files
 from rlvr_kit.runs.run import Run
 
 RunLike = Run | str | os.PathLike[str]
@@ -27,3 +30,12 @@ def run_title(run: Run) -> str:
         else ""
     )
     return arm + run.path.name + (f" ({', '.join(notes)})" if notes else "")
+
+
+def saved_model(model: Any) -> Any:
+    """A run, or its folder, stands for the model that it saved."""
+    if isinstance(model, str | Path) and (Path(model).expanduser() / files.HEADER).is_file():
+        model = Run(model)
+    if isinstance(model, Run) and model.model_path is None:
+        raise InputError(f"The run in {model.path} holds no model. Train with save_model=True.")
+    return model.model_path if isinstance(model, Run) else model

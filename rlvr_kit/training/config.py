@@ -78,6 +78,27 @@ def check_passed_through(settings: Settings) -> None:
                 raise InputError(f"rk.train sets {name} itself. Use {replacement}.")
 
 
+def common_options(settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
+    """For any of TRL's trainers: the kit's defaults, and what the kit decides."""
+    defaults = {
+        "lr_scheduler_type": "constant_with_warmup" if settings.grpo.get("warmup_steps") else "constant",
+        "pad_to_multiple_of": None,
+        "logging_nan_inf_filter": False,
+    }
+    return defaults, {
+        "output_dir": ".",  # TRL makes this folder at once, and the run's own does not exist yet.
+        "seed": settings.seed % 2**31,
+        "learning_rate": settings.learning_rate,
+        "use_cpu": settings.device == "cpu",
+        "bf16": settings.precision == "bf16",
+        "fp16": settings.precision == "fp16",
+        "save_strategy": "no",
+        "logging_steps": 1,
+        "disable_tqdm": True,
+        "dataloader_pin_memory": False,
+    }
+
+
 def build_config(
     settings: Settings, processes: int, fitting_tokens: int, prompt_tokens: int, packed: bool
 ) -> GRPOConfig:
@@ -109,35 +130,20 @@ def build_config(
     updates_per_step = rows // (size * accumulation) * passes
     if settings.algorithm == "ppo" and updates_per_step < 2:
         raise InputError("PPO needs two updates a batch, or its clipping never acts. Raise num_iterations.")
-    defaults: dict[str, Any] = {
-        "num_iterations": passes,
-        "lr_scheduler_type": "constant_with_warmup" if settings.grpo.get("warmup_steps") else "constant",
-        "disable_dropout": True,
-        "pad_to_multiple_of": None,
-        "logging_nan_inf_filter": False,
-    }
+    defaults, decided = common_options(settings)
+    defaults |= {"num_iterations": passes, "disable_dropout": True}
     if not settings.grpo.keys() & set(CHECKPOINTING_NAMES):
         defaults[CHECKPOINTING] = not fits(1)
-    decided: dict[str, Any] = {
-        "output_dir": ".",  # TRL makes this folder at once, and the run's own does not exist yet.
+    decided |= {
         "max_steps": settings.steps * updates_per_step,
-        "seed": settings.seed % 2**31,
         "num_generations": group_size,
         "max_completion_length": new_tokens,
         "per_device_train_batch_size": size,
         "gradient_accumulation_steps": accumulation,
         "steps_per_generation": rows // size,
-        "learning_rate": settings.learning_rate,
         "temperature": settings.temperature,
         "top_p": settings.top_p,
-        "use_cpu": settings.device == "cpu",
-        "bf16": settings.precision == "bf16",
-        "fp16": settings.precision == "fp16",
-        "save_strategy": "no",
-        "logging_steps": 1,
-        "disable_tqdm": True,
         "ignore_data_skip": True,
-        "dataloader_pin_memory": False,
     }
     try:
         return GRPOConfig(**defaults | settings.grpo | decided)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -21,12 +20,6 @@ from rlvr_kit.training.tuned import TunedGRPOTrainer
 
 MIN_CPU_BATCH = 64
 HALF_PRECISION = {"bf16": torch.bfloat16, "fp16": torch.float16}
-# With no trainer, only the model itself can stand in the way of the tuned path.
-NO_TRAINER = SimpleNamespace(
-    disable_dropout=True,
-    **dict.fromkeys(["fsdp", "deepspeed_plugin", "torch_compile"]),
-    **dict.fromkeys(["cast_lm_head_to_fp32", "use_liger_kernel", "neftune_noise_alpha"]),
-)
 
 
 @dataclass(frozen=True)
@@ -100,7 +93,7 @@ def examining(model: PreTrainedModel, chat: ChatFormat, precision: str, longest:
             stack.callback(model.set_attn_implementation, attention)
             model.set_attn_implementation("sdpa")
         trial = chat.encode([chat.prompt(Task("What is 37 + 46? Add the tens, then the ones.", None), "")])[0]
-        tuned = not obstacle(model, NO_TRAINER, trial, longest)
+        tuned = not obstacle(model, None, trial, longest)
         if precision in HALF_PRECISION:
             stack.enter_context(torch.autocast(model.device.type, HALF_PRECISION[precision]))
         if tuned:

@@ -11,9 +11,9 @@ import pandas as pd
 from transformers import PreTrainedModel
 
 from rlvr_kit.errors import InputError
-from rlvr_kit.runs import files
 from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references
 from rlvr_kit.runs.measures import Evaluation
+from rlvr_kit.runs.opening import saved_model
 from rlvr_kit.runs.probes import tasks_to_measure
 from rlvr_kit.runs.run import Run
 from rlvr_kit.tasks.task import Task, TaskSet
@@ -82,20 +82,11 @@ def _samples_and_ks(samples: Any, k: Any) -> tuple[int, list[int]]:
     return samples, sorted(set(ks)) or [2**power for power in range(samples.bit_length())]
 
 
-def saved_model(model: Any) -> Any:
-    """A run, or its folder, stands for the model that it saved."""
-    if isinstance(model, str | Path) and (Path(model).expanduser() / files.HEADER).is_file():
-        model = Run(model)
-    if isinstance(model, Run) and model.model_path is None:
-        raise InputError(f"The run in {model.path} holds no model. Train with save_model=True.")
-    return model.model_path if isinstance(model, Run) else model
-
-
 @contextmanager
 def loaded(tasks: list[Task], settings: Settings) -> Iterator[tuple[PreTrainedModel, ChatFormat, Settings]]:
     """The model on its device, and the settings with their gaps filled as for training on `tasks`."""
     with memory.reused_memory(), presets.cpu_threads(settings.threads), progress.quiet_loading():
-        model, chat, settings = preparation._load(TaskSet(tasks), presets.pick_hardware(settings))
+        model, chat, settings = preparation.load_and_settle(TaskSet(tasks), presets.pick_hardware(settings))
         yield model.to(settings.device), chat, settings
 
 

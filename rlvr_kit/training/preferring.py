@@ -20,6 +20,7 @@ from rlvr_kit.errors import InputError, TrainingError
 from rlvr_kit.runs import files
 from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references
 from rlvr_kit.runs.identity import check_same_run, code_fingerprint, recordable
+from rlvr_kit.runs.opening import saved_model
 from rlvr_kit.runs.probes import Probe, as_probes
 from rlvr_kit.runs.run import Run
 from rlvr_kit.runs.writer import RunWriter, check_unused
@@ -28,9 +29,9 @@ from rlvr_kit.tasks.pairs import SIDES, load_pairs
 from rlvr_kit.tasks.splits import split_tasks
 from rlvr_kit.tasks.task import Task, fingerprint
 from rlvr_kit.training import checkpoints, presets, progress
-from rlvr_kit.training.config import CHECKPOINTING
+from rlvr_kit.training.config import CHECKPOINTING, common_options
 from rlvr_kit.training.evaluation import check_fits
-from rlvr_kit.training.measuring import LOADING, SETTINGS, answers, loaded, saved_model
+from rlvr_kit.training.measuring import LOADING, SETTINGS, answers, loaded
 from rlvr_kit.training.policy import ChatFormat, capped, weights_fingerprint
 from rlvr_kit.training.probing import pair_tokens, run_probes
 from rlvr_kit.training.settings import Settings
@@ -149,29 +150,14 @@ def _configure(model: PreTrainedModel, chat: ChatFormat, pairs: list[Task], sett
     check_fits(model, longest, f"the pair {pairs[lengths.index(longest) // 2].text[:60]!r}")
     count, fitting = settings.prompts_per_step, presets.tokens_that_fit(model, settings) // (2 * longest)
     size = max(size for size in range(1, count + 1) if count % size == 0 and size <= max(1, fitting))
-    defaults = {
+    defaults, decided = common_options(settings)
+    defaults |= {
         "per_device_train_batch_size": size,
         "gradient_accumulation_steps": count // size,
-        "lr_scheduler_type": "constant_with_warmup" if settings.grpo.get("warmup_steps") else "constant",
         "max_length": None,  # TRL would cut long pairs short without a word.
-        "pad_to_multiple_of": None,
-        "logging_nan_inf_filter": False,
-        "dataloader_pin_memory": False,
         CHECKPOINTING: fitting < 1,
     }
-    decided = {
-        "output_dir": ".",
-        "max_steps": settings.steps,
-        "num_train_epochs": 1,
-        "seed": settings.seed % 2**31,
-        "learning_rate": settings.learning_rate,
-        "use_cpu": settings.device == "cpu",
-        "bf16": settings.precision == "bf16",
-        "fp16": settings.precision == "fp16",
-        "save_strategy": "no",
-        "logging_steps": 1,
-        "disable_tqdm": True,
-    }
+    decided |= {"max_steps": settings.steps, "num_train_epochs": 1}
     given = {name: value for name, value in settings.grpo.items() if name not in LOADING}
     if taken := sorted(given.keys() & decided.keys()):
         raise InputError(f"dpo sets {taken[0]} itself. Use out, steps, device or precision.")

@@ -43,7 +43,7 @@ def prepare(tasks: TaskSet, verifier: Verifiers, settings: Settings) -> Prepared
     check_passed_through(settings)
     settings = presets.pick_hardware(settings)
     processes = PartialState(cpu=settings.device == "cpu").num_processes
-    model, chat, settings = _load(tasks, settings)
+    model, chat, settings = load_and_settle(tasks, settings)
     assert settings.steps and settings.prompts_per_step
     steps, held_out = settings.steps, tasks.held_out
     if cap := int(os.environ.get(STEP_CAP_VARIABLE) or 0):
@@ -119,7 +119,7 @@ def _loading_options(settings: Settings) -> dict[str, Any]:
     return trust | (settings.grpo.get("model_init_kwargs") or {})
 
 
-def _load(tasks: TaskSet, settings: Settings) -> tuple[PreTrainedModel, ChatFormat, Settings]:
+def load_and_settle(tasks: TaskSet, settings: Settings) -> tuple[PreTrainedModel, ChatFormat, Settings]:
     """Load the model, and pick the settings that depend on it."""
     model, tokenizer = load_model(str(settings.model), _loading_options(settings))
     options = settings.grpo.get("chat_template_kwargs") or {}

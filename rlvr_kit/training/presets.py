@@ -9,9 +9,9 @@ import torch
 from transformers import PreTrainedModel
 
 from rlvr_kit.errors import InputError
+from rlvr_kit.resources import SMALL_MODEL
 from rlvr_kit.training.settings import Settings
 
-SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Apache-2.0, no thinking mode, solves only some GSM8K problems, and has a very small key-value cache.
 GPU_MODEL = "Qwen/Qwen2.5-0.5B-Instruct"
 

@@ -13,7 +13,7 @@ ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 def obstacle(
-    model: PreTrainedModel, args: GRPOConfig, prompt: list[int], longest_sequence: int
+    model: PreTrainedModel, args: GRPOConfig | None, prompt: list[int], longest_sequence: int
 ) -> str | None:
     """Why the tuned path would not give TRL's result, or None if it would."""
     config = model.config.get_text_config()
@@ -30,12 +30,17 @@ def obstacle(
         ),
         f"sequences outgrow the model's window of {window} tokens": longest_sequence > window,
         "the model is a mixture of experts": hasattr(config, "output_router_logits"),
-        "dropout is on": not args.disable_dropout,
-        "the model is sharded or compiled": bool(args.fsdp or args.deepspeed_plugin or args.torch_compile),
-        "a setting replaces the model's layers": bool(
-            args.cast_lm_head_to_fp32 or args.use_liger_kernel or args.neftune_noise_alpha
-        ),
     }
+    if args is not None:
+        obstacles |= {
+            "dropout is on": not args.disable_dropout,
+            "the model is sharded or compiled": bool(
+                args.fsdp or args.deepspeed_plugin or args.torch_compile
+            ),
+            "a setting replaces the model's layers": bool(
+                args.cast_lm_head_to_fp32 or args.use_liger_kernel or args.neftune_noise_alpha
+            ),
+        }
     return next((reason for reason, applies in obstacles.items() if applies), None) or _try_out(model, prompt)
 
 
