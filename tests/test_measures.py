@@ -127,6 +127,7 @@ def test_the_suite_is_quiet_to_load_and_no_fact_is_given_away_by_its_question(ca
         (lambda: as_probes(["facts", "facts"]), "Two probes"),
         (lambda: rk.Probe("p", "arithmetic"), "needs either a verifier"),
         (lambda: rk.Probe("p", "one text", measure="perplexity"), "list of texts"),
+        (lambda: rk.Probe("p", pd.DataFrame([PAIR]), measure="length"), "list of texts"),
         (lambda: rk.Probe("p", ["one"], measure="length"), "at least two"),
         (lambda: rk.Probe("p", [rk.Task("a", ""), rk.Task("b", "2")], rk.MathVerifier()), "reference"),
     ],

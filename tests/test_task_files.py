@@ -141,11 +141,11 @@ def test_a_space_after_each_comma_is_no_part_of_a_value(tmp_path):
 
 def test_excel_numbers_come_back_as_they_were_typed(tmp_path):
     cells = [72, 72.0, 0.1 + 0.2, 1e-7, (0.125, "0%"), (7, "000"), (1500, "#,##0"), (5, '0"%"'), True]
-    cells += [123456789012345, (6.02e23, "0.00E+00")]
+    cells += [123456789012345, (6.02e23, "0.00E+00"), (1 / 3, "# ?/?"), (1.5, "# ??/??"), (0.123457, "# ?/?")]
     path = save(tmp_path / "t.xlsx", [["question", "answer"], *([n, cell] for n, cell in enumerate(cells))])
     assert references(path) == [
         *("72", "72", "0.3", "0.0000001", "12.5%", "007", "1500", "5", "TRUE"),
-        *("123456789012345", "602" + "0" * 21),
+        *("123456789012345", "602" + "0" * 21, "1/3", "3/2", "0.123457"),
     ]
 
 
@@ -294,7 +294,88 @@ def test_loading_can_speak_where_the_output_has_no_korean(monkeypatch):
     assert references([{"문제": "1+1", "정답": "2"}]) == ["2"]
 
 
-CELLS = st.text('ab1,;|\t"\n\r 가', min_size=1).map(lambda text: f"x{text}")
+def test_no_column_is_graded_against_itself(tmp_path):
+    path = save(tmp_path / "t.csv", [["answer", "solution"], ["5", r"\boxed{4}"]])
+    assert grade_file(path, MATH, completion_column="Answer")[0].task.reference == "4"
+    save(path, [["output", "prediction"], ["4", "5"]])
+    assert grade_file(path, MATH, reference_column="output")[0].rollout["completion"] == "5"
+
+
+def test_a_prompt_completion_or_reply_that_excel_made_a_date_is_reported(tmp_path):
+    day, path = datetime.date(2026, 3, 1), tmp_path / "t.xlsx"
+    save(path, [["question", "answer", "completion"], [day, 2, 2], ["Q", "3/1", day], ["Q", 1, 1]])
+    with pytest.raises(rk.BadReferenceError, match=r"prompt is a date.*row 2\n.*completion is a date.*row 3"):
+        grade_file(path, MATH)
+    with pytest.raises(rk.InputError, match=r"Row 2 .* rejected cell is a date"):
+        rk.load_pairs(save(path, [["prompt", "chosen", "rejected"], ["Q", "a", day]]))
+
+
+ONE = pd.DataFrame({"question": ['"가" and\nb'], "answer": ["007"]})
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("crlf.csv", ONE.to_csv(lineterminator="\n").replace("\n", "\r\n").encode()),
+        ("wide.tsv", ONE.to_csv(sep="\t").encode("utf-16")),
+        ("columns.json", ONE.to_json().encode()),
+        ("table.json", ONE.to_json(orient="table", indent=2).encode()),
+        ("record.json", ONE.iloc[0].to_json(indent=2).encode()),
+    ],
+)
+def test_other_ways_to_save_give_the_same_task(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert rk.load_tasks(tmp_path / name) == rk.load_tasks(ONE)
+
+
+def test_excels_line_break_and_a_tsv_that_quotes_nothing(tmp_path):
+    path = save(tmp_path / "t.xlsx", [["question", "answer"], ['"가" and_x000D_\nb', "007"]])
+    assert rk.load_tasks(path) == rk.load_tasks(ONE)
+    (tmp_path / "t.tsv").write_text('question\tanswer\n"Ten" minus 1?\t9\n', "utf-8")
+    assert rk.load_tasks(tmp_path / "t.tsv") == [rk.Task('"Ten" minus 1?', "9")]
+
+
+def test_single_precision_adds_no_digits(tmp_path):
+    frame = pd.DataFrame({"question": ["a", "b"], "answer": np.array([0.1, np.nan], "float32")})
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert references(frame, bad_rows="drop") == references(tmp_path / "t.parquet", bad_rows="drop") == [0.1]
+
+
+def test_latex_that_lost_its_backslash_is_reported():
+    with pytest.raises(rk.BadReferenceError, match=r"lost a backslash.*row 1.*row 2 [^,]*\n"):
+        rk.load_tasks(with_references(["\frac{1}{2}", "2 \times 3", r"\frac{1}{2}"]))
+
+
+def test_your_own_verifier_decides_on_lists_dates_and_words_among_numbers(capsys):
+    def same(completion, reference):
+        return completion == reference
+
+    column = ["1", "2", "3", "1,2", "2026-01-02", "The United States of America"]
+    assert references(with_references(column), verifier=same) == column
+    assert "2 like '1,2' in row 4" in capsys.readouterr().out
+    assert [task.reference for task in rk.Probe("mine", with_references(column), same).tasks] == column
+
+
+@pytest.mark.parametrize("written", [json.dumps, str, lambda chat: str(np.array(chat))])
+def test_chat_messages_in_a_cell_are_never_taken_for_text(tmp_path, written):
+    asked = [{"role": "system", "content": "Don't ramble."}, {"role": "user", "content": "1+1?"}]
+    good, bad = ([*asked, {"role": "assistant", "content": text}] for text in "23")
+    path = save(tmp_path / "t.csv", [["messages"], [written(good)]])
+    assert rk.load_tasks(path) == [rk.Task(asked, "2")]
+    table = [["chosen", "rejected", "Question"], list(map(written, (good, bad, asked)))]
+    pairs = [rk.Task(asked, {"chosen": "2", "rejected": "3"})]
+    assert rk.load_pairs(save(path, table)) == rk.load_pairs(save(path, [row[:2] for row in table])) == pairs
+    assert rk.load_pairs(pd.DataFrame([{"chosen": np.array(good), "rejected": np.array(bad)}, {}])) == pairs
+
+
+def test_a_test_file_in_another_format_is_still_held_out(tmp_path):
+    for name in "train.csv", "test.jsonl":
+        save(tmp_path / name, [["prompt", "answer", "chosen", "rejected"], [name, "1", "a", "b"]])
+    for load in rk.load_tasks, rk.load_pairs:
+        assert [task.prompt for task in load(tmp_path).held_out] == ["test.jsonl"]
+
+
+CELLS = st.text('ab1,;|\t"\n\r 가', min_size=1).map(lambda text: re.sub("\r+\n", "\n", f"x{text}"))
 
 
 @settings(max_examples=40)

@@ -133,7 +133,8 @@ def test_other_sources_give_the_same_tasks(tmp_path):
         ("commas.csv", b"question,answer\nHow many?,1,000\n", "more cells than the header has in row 2"),
         ("german.csv", b"question;answer\nHalf?;0,5\n", "looks like a decimal comma.*row 2"),
         ("twice.csv", b"question,answer,answer\n1+1,2,3\n", "More than one column"),
-        ("utf16.csv", "question,answer\n1+1,2".encode("utf-16"), "not UTF-8"),
+        ("korean.csv", "question,answer\n사과,2".encode("cp949"), "not UTF-8"),
+        ("quote.csv", b'question,answer\n1+1,2\n"1+2,3\n1+3,4\n', "quotation marks in row 3"),
         ("tasks.txt", b"1+1", "must end in"),
     ],
 )

@@ -11,7 +11,7 @@ from rlvr_kit.errors import InputError
 from rlvr_kit.runs.grading import check_references, grade
 from rlvr_kit.runs.writer import RunWriter
 from rlvr_kit.tasks.files import Row, find_column, is_blank, read_rows, require_column
-from rlvr_kit.tasks.rows import RowReader, split_chat
+from rlvr_kit.tasks.rows import RowReader, split_chat, without
 from rlvr_kit.tasks.task import NO_PROMPT, Task
 from rlvr_kit.verifiers.base import Verifier
 
@@ -51,7 +51,9 @@ def grade_file(
     bad_rows: str = "stop",
 ) -> list[GradedRow]:
     """Grade each row's completion. The options are those of `load_tasks`."""
-    names = (completion_column,) if completion_column else COMPLETION_COLUMNS
+    names = (
+        (completion_column,) if completion_column else without(COMPLETION_COLUMNS, [reference_column or ""])
+    )
     reader = RowReader(prompt_column, reference_column, bad_rows, verifier, names)
     rows, cases = read_rows(path, names, sheet), {}
     for number, row in rows.items():

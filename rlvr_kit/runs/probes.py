@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,7 @@ class Probe:
             raise InputError(f"max_new_tokens must be a whole number, 1 or more, not {max_new_tokens!r:.60}.")
         self.name, self.measure = name, measure
         self.max_new_tokens, self.instruction = max_new_tokens, instruction
-        self.tasks = _as_tasks(items, measure)
+        self.tasks = _as_tasks(items, measure, verifier)
         if len(self.tasks) < 2:
             raise InputError(f"The probe {name!r} needs at least two items, or its noise cannot be told.")
         self.verifier: Verifiers = as_verifiers(_ungraded if verifier is None else verifier)
@@ -62,16 +62,24 @@ class Probe:
         return f"<Probe {self.name}: {self.measure} of {len(self.tasks):,} items>"
 
 
-def tasks_to_measure(source: Any, load: Any = load_tasks) -> list[Task]:
-    """A list is measured as it is given. A name or a folder stands for its held-out part, if it has one."""
-    tasks = load(source)
+def tasks_to_measure(source: Any, verifier: Any) -> list[Task]:
+    """A list is measured as it is given. A name or a folder stands for its held-out part, if it has one.
+
+    Without a verifier, the source holds pairs.
+    """
+    tasks = load_pairs(source) if verifier is None else load_tasks(source, verifier=verifier)
     return list(tasks.held_out if isinstance(source, str | Path) and tasks.held_out else tasks)
 
 
-def _as_tasks(items: Any, measure: str) -> list[Task]:
+def _as_tasks(items: Any, measure: str, verifier: Any) -> list[Task]:
     if measure in ("score", "preference"):
-        return tasks_to_measure(items, load_tasks if measure == "score" else load_pairs)
-    if isinstance(items, str | Path) or not isinstance(items, Iterable):
+        return tasks_to_measure(items, verifier)
+    # A DataFrame or a dict would give the names of its columns.
+    if (
+        isinstance(items, str | Path | Mapping)
+        or hasattr(items, "columns")
+        or not isinstance(items, Iterable)
+    ):
         raise InputError(f"A {measure} probe takes a list of texts, not {items!r:.60}.")
     return [item if isinstance(item, Task) else Task(item, None) for item in items]
 

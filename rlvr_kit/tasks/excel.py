@@ -1,9 +1,11 @@
 """Reads an Excel workbook into cells of text, and marks those that Excel has changed from what was typed."""
 
+import math
 import re
 import warnings
 from contextlib import closing
 from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,11 @@ class Damaged(str):
     """A cell's text, with the reason not to trust it."""
 
     cause: str
+
+
+def refuse_damaged(cell: Any, part: str) -> None:
+    if isinstance(cell, Damaged):
+        raise InputError(f"The {part} {cell.cause}.")
 
 
 def read_sheets(path: Path, sheet: str | None) -> dict[str, list[list[str]]]:
@@ -57,7 +64,7 @@ def _text(cell: Any, formula: Any) -> str:
     if cell.data_type == "e":
         return _damaged(value, ERROR)
     if value is None or isinstance(value, str):
-        return value or ""
+        return re.sub(r"(?:_x000D_|\r)\n", "\n", value or "")  # openpyxl leaves Excel's escape for CR.
     if isinstance(value, bool):
         return str(value).upper()
     if not isinstance(value, int | float):
@@ -66,6 +73,8 @@ def _text(cell: Any, formula: Any) -> str:
     style = re.sub(r'"[^"]*"|\\.', "", cell.number_format)
     if abs(number) >= 10**15 and ("E+" not in style or len(number.as_tuple().digits) > 12):
         return _damaged(f"{number:f}", ROUNDED)
+    if "?/" in style and math.isclose(typed := Fraction(value).limit_denominator(9999), value, rel_tol=1e-14):
+        return str(typed)
     if "%" in style:
         return f"{number.scaleb(2):f}%"
     return f"{number:f}".zfill(len(style) if set(style) == {"0"} else 0)

@@ -1,5 +1,6 @@
-"""Reads a table file into rows, and finds columns by name. Values stay as they were typed."""
+"""Reads a table file or a DataFrame into rows, and finds columns by name. Values stay as they were typed."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -7,6 +8,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from itertools import islice, zip_longest
@@ -86,16 +88,62 @@ def read_rows(path: str | Path, header_names: Sequence[str], sheet: str | None =
         _check_size(path.stat().st_size)
         rows = _read(path, name, header_names, sheet)
     except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+        raise InputError(
+            f"{path} is not UTF-8 text. Save it again as UTF-8 (in Excel, 'CSV UTF-8')."
+        ) from None
     except (ValueError, OSError, EOFError, RecursionError, BadZipFile, csv.Error) as error:
         raise InputError(f"Cannot read {path}: {error}") from None
     for number, row in rows.items():
         if not isinstance(row, Mapping):
             raise InputError(f"Row {number} of {path} is not a record with named fields.")
-    rows = {number: row for number, row in rows.items() if not all(map(is_blank, row.values()))}
+    rows = {number: row for number, row in rows.items() if not _is_blank_row(row)}
     if not rows:
         raise InputError(f"{path} has no rows.")
     return rows
+
+
+def split_files(folder: Path) -> tuple[Path, Path | None]:
+    """A folder's train file and its test file, if any. One in the train file's format is preferred."""
+    for suffix in SUFFIXES:
+        if (train := folder / f"train{suffix}").is_file():
+            tests = (folder / f"test{each}" for each in (suffix, *SUFFIXES))
+            return train, next(filter(Path.is_file, tests), None)
+    raise InputError(f"The folder {folder} has no train file, such as train.jsonl.")
+
+
+def numbered_rows(table: Any) -> Iterable[tuple[int, Any]]:
+    """The rows of a list, a Dataset or a DataFrame, less the blank ones."""
+    rows = enumerate(_frame_rows(table) if hasattr(table, "iterrows") else table, 1)
+    return (pair for pair in rows if not _is_blank_row(pair[1]))
+
+
+def _is_blank_row(row: Any) -> bool:
+    return isinstance(row, Mapping) and all(map(is_blank, row.values()))
+
+
+def _frame_rows(frame: Any) -> Iterable[Row]:
+    """A DataFrame's rows in Python's own types, with None for every kind of missing value."""
+    import numpy as np
+
+    for name in frame.columns[frame.columns.duplicated()]:
+        find_column(frame.columns, [name])  # Refuses it.
+    columns = []
+    for _, column in frame.items():
+        if column.dtype == "float32":
+            column = column.astype(str).astype(float)  # Or 0.1 would become 0.10000000149.
+        if column.dtype.kind == "f" and column.hasnans and column.dropna().map(_is_whole).all():
+            column = column.astype("Int64")  # One missing value turns a column of integers into floats.
+        cells = (
+            None if missing else cell for cell, missing in zip(column.tolist(), column.isna(), strict=True)
+        )
+        columns.append(
+            [cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell for cell in cells]
+        )
+    return (dict(zip(frame.columns, cells, strict=True)) for cells in zip(*columns, strict=True))
+
+
+def _is_whole(number: float) -> bool:
+    return number % 1 == 0 and abs(number) <= 2**53
 
 
 def _key(name: Any) -> str:
@@ -117,19 +165,39 @@ def _read(path: Path, name: str, header_names: Sequence[str], sheet: str | None)
 
         about = parquet.read_metadata(path)
         _check_size(sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)))
-        return dict(enumerate(parquet.read_table(path).to_pylist(), 1))
+        table = parquet.read_table(path)
+        for index, column in enumerate(table.columns):
+            if column.type == "float32":
+                table = table.set_column(index, table.column_names[index], column.cast("str").cast("double"))
+        return dict(enumerate(table.to_pylist(), 1))
     if name.endswith(".gz"):
         with gzip.open(path) as packed:
             _check_size(packed.seek(MAX_BYTES + 1))  # Unpacks without keeping anything.
-    with (gzip.open if name.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
-        text = file.read()
+    with (gzip.open if name.endswith(".gz") else open)(path, "rb") as file:
+        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        file.seek(0)
+        text = file.read().decode("utf-16" if wide else "utf-8-sig")
+    if text.count("\n") == text.count("\r\n"):  # Whatever converted the file converted its cells too.
+        text = text.replace("\r\n", "\n")
     if name.endswith((".csv", ".tsv")):
         return _read_delimited(text, header_names)
     if text.lstrip().startswith("["):
         return dict(enumerate(JSON.decode(text), 1))
+    if name.endswith(".json"):
+        with suppress(json.JSONDecodeError):  # It may hold a record a line.
+            return dict(enumerate(_unwrapped(JSON.decode(text), header_names), 1))
     return {
         number: _parse_line(line, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()
     }
+
+
+def _unwrapped(whole: Any, header_names: Sequence[str]) -> list[Any]:
+    """The records in one JSON object: a list under some key, or columns as pandas writes them."""
+    parts = list(whole.values()) if isinstance(whole, dict) else []
+    if parts and all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
+        return [{name: column[key] for name, column in whole.items()} for key in parts[0]]
+    lists = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
+    return lists[0] if len(lists) == 1 and not find_column(whole, header_names) else [whole]
 
 
 def _parse_line(line: str, number: int) -> Any:
@@ -160,7 +228,13 @@ def _read_delimited(text: str, header_names: Sequence[str]) -> dict[int, Any]:
     tops = {delimiter: list(islice(split(delimiter), MAX_ROWS_ABOVE_HEADER + 1)) for delimiter in ",;\t|"}
     delimiter, number = _find_header(tops, header_names)
     spaced = all(name.startswith(" ") for name in tops[delimiter][number - 1][1:])
-    table = list(split(delimiter, strict=True, skipinitialspace=spaced))
+    table: list[list[str]] = []
+    try:
+        table.extend(split(delimiter, strict=True, skipinitialspace=spaced))
+    except csv.Error as error:
+        if delimiter != "\t":
+            raise InputError(f"check the quotation marks in row {len(table) + 1} ({error}).") from None
+        table = list(split(delimiter, quoting=csv.QUOTE_NONE))  # Tab-separated files often quote nothing.
     width = max(index for index, name in enumerate(table[number - 1], 1) if name.strip())
     if long := [
         f"row {n}" for n, cells in enumerate(table, 1) if n > number and "".join(cells[width:]).strip()

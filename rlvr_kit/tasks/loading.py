@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlvr_kit.errors import InputError
-from rlvr_kit.tasks.files import SUFFIXES, Row, find_column, read_rows
+from rlvr_kit.tasks.files import SUFFIXES, numbered_rows, read_rows, split_files
 from rlvr_kit.tasks.generators import GENERATORS, generate
 from rlvr_kit.tasks.rows import RowReader
 from rlvr_kit.tasks.task import Task, TaskSet
@@ -74,11 +74,8 @@ def _load_named(source: str | Path, reader: RowReader, sheet: str | None) -> Tas
     if source in HUB_NAMES and not path.exists():
         return _from_hub(*HUB_NAMES[str(source)], reader)
     if path.is_dir():
-        for suffix in SUFFIXES:
-            train, test = path / f"train{suffix}", path / f"test{suffix}"
-            if train.is_file():
-                return TaskSet(from_file(train), from_file(test) if test.is_file() else (), path.name)
-        raise InputError(f"The folder {path} has no train file, such as train.jsonl.")
+        train, test = split_files(path)
+        return TaskSet(from_file(train), from_file(test) if test else (), path.name)
     if path.exists() or isinstance(source, Path) or path.name.lower().endswith(SUFFIXES):
         return TaskSet(from_file(path), name=path.name)
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
@@ -111,28 +108,4 @@ def _from_splits(splits: Mapping[str, Any], name: str, reader: RowReader) -> Tas
 
 
 def _from_table(table: Any, where: str, reader: RowReader) -> list[Task]:
-    rows = _frame_rows(table) if hasattr(table, "iterrows") else table
-    return list(reader.read(enumerate(rows, 1), where).values())
-
-
-def _frame_rows(frame: Any) -> Iterable[Row]:
-    """A DataFrame's rows in Python's own types, with None for every kind of missing value."""
-    import numpy as np
-
-    for name in frame.columns[frame.columns.duplicated()]:
-        find_column(frame.columns, [name])  # Refuses it.
-    columns = []
-    for _, column in frame.items():
-        if column.dtype.kind == "f" and column.hasnans and column.dropna().map(_is_whole).all():
-            column = column.astype("Int64")  # One missing value turns a column of integers into floats.
-        cells = (
-            None if missing else cell for cell, missing in zip(column.tolist(), column.isna(), strict=True)
-        )
-        columns.append(
-            [cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell for cell in cells]
-        )
-    return (dict(zip(frame.columns, cells, strict=True)) for cells in zip(*columns, strict=True))
-
-
-def _is_whole(number: float) -> bool:
-    return number % 1 == 0 and abs(number) <= 2**53
+    return list(reader.read(numbered_rows(table), where).values())

@@ -6,10 +6,13 @@ from typing import Any
 
 from rlvr_kit.errors import InputError
 from rlvr_kit.resources import DATA
-from rlvr_kit.tasks.files import SUFFIXES, read_rows, require_column
+from rlvr_kit.tasks.excel import refuse_damaged
+from rlvr_kit.tasks.files import find_column, numbered_rows, read_rows, require_column, split_files
+from rlvr_kit.tasks.rows import chat_from, split_chat
 from rlvr_kit.tasks.task import Task, TaskSet
 
 SIDES = ("chosen", "rejected")
+PROMPT_COLUMNS = ("prompt", "question")
 BUILT_IN = ("warmth",)
 
 
@@ -27,22 +30,20 @@ def load_pairs(source: Any) -> TaskSet:
             raise InputError(f"{str(source)!r} is not a file, a folder or one of {', '.join(BUILT_IN)}.")
         if not path.is_dir():
             return TaskSet(_checked(read_rows(path, SIDES).items(), str(path)), name=path.name)
-        found = [path / f"{part}{suffix}" for part in ("train", "test") for suffix in SUFFIXES]
-        return _from_parts({file.name.partition(".")[0]: file for file in found if file.is_file()}, path.name)
+        return _from_parts(*split_files(path), path.name)
     if isinstance(source, Mapping):
-        return _from_parts(source, "custom")
+        if "train" not in source:
+            raise InputError("A dict of pairs needs a train part.")
+        return _from_parts(source["train"], source.get("test"), "custom")
     if not isinstance(source, Iterable):
         raise InputError(f"Cannot load pairs from a {type(source).__name__}. Give a name, a file or a list.")
-    rows = source.to_dict("records") if hasattr(source, "to_dict") and hasattr(source, "iterrows") else source
-    if not (pairs := _checked(enumerate(rows, 1), "the pairs")):
+    if not (pairs := _checked(numbered_rows(source), "the pairs")):
         raise InputError("The list of pairs is empty.")
     return source if isinstance(source, TaskSet) else TaskSet(pairs)
 
 
-def _from_parts(parts: Mapping[str, Any], name: str) -> TaskSet:
-    if "train" not in parts:
-        raise InputError("A folder or dict of pairs needs a train part, such as train.jsonl.")
-    return TaskSet(load_pairs(parts["train"]), load_pairs(parts["test"]) if "test" in parts else (), name)
+def _from_parts(train: Any, test: Any, name: str) -> TaskSet:
+    return TaskSet(load_pairs(train), () if test is None else load_pairs(test), name)
 
 
 def _checked(rows: Iterable[tuple[int, Any]], where: str) -> list[Task]:
@@ -60,8 +61,14 @@ def _pair(row: Any) -> Task:
         row = {"prompt": row.prompt, **row.reference}
     if not isinstance(row, Mapping):
         raise InputError(f"Expected a dict of prompt, chosen and rejected, not {row!r:.80}.")
-    asked = Task(require_column(row, ["prompt"]), None)
-    replies = {side: _reply(require_column(row, [side]), side, asked.text) for side in SIDES}
+    cells = {side: require_column(row, [side]) for side in SIDES}
+    opening, reply = split_chat(cells["chosen"])
+    implicit = reply and opening and not find_column(row, PROMPT_COLUMNS)
+    cells["prompt"] = opening if implicit else require_column(row, PROMPT_COLUMNS)
+    for part, cell in cells.items():
+        refuse_damaged(cell, f"{part} cell")
+    asked = Task(chat_from(cells["prompt"]), None)
+    replies = {side: _reply(chat_from(cells[side]), side, asked.text) for side in SIDES}
     if replies["chosen"].strip() == replies["rejected"].strip():
         raise InputError("chosen and rejected are the same, so the pair teaches nothing.")
     return Task(asked.prompt, replies)

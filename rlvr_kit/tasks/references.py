@@ -13,13 +13,14 @@ from rlvr_kit.verifiers.extract import extract
 from rlvr_kit.verifiers.math import MathVerifier
 
 PROSE = "is prose, with no \\boxed{} or #### answer"
+ESCAPE = "has lost a backslash (in JSON and Python, write \\\\frac for \\frac)"
 COMMA = "looks like a decimal comma (write 1.5, or a list as 1, 5; note that 1,500 is read as 1500)"
 
 _DATES = (datetime.date, datetime.time, datetime.timedelta)
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 # What a spreadsheet writes to a CSV file once it has retyped a cell.
 _DATE_TEXT = re.compile(
-    rf"\d\d?-{_MONTH}(?:-\d+)?|{_MONTH}-\d\d|\d\d월 \d\d일"
+    rf"\d\d?-{_MONTH}(?:-\d+)?|{_MONTH}-\d\d|\d\d?월 \d\d?일"
     r"|(?:\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:\d\d|\d{4}))(?:[ T]\d\d?:[\d:.]+)?"
 )
 _ROUNDED_TEXT = re.compile(r"-?\d[.,]\d{4,5}E\+(?:1[1-9]|2[0-2])")
@@ -27,6 +28,7 @@ _DECIMAL_COMMA = re.compile(
     r"[-−+]?[$€]?(?:\d+,(?:\d\d?|\d{4,})|(?:0|\d{4,}),\d{3}|\d{1,3}(?:[.\s]\d{3})+,\d+)"
     r"(?:[eE][-+]?\d+)?(?:\s?[%€°]|\s[^\W\d]+)?"
 )
+_LOST_BACKSLASH = re.compile("\frac|\boxed|\binom|\begin{|\times\\b|\text{")  # On purpose, not a raw string.
 _JSON_TEXT = re.compile(r'[\s\[{]*[\[{]\s*"')
 _SAMPLED = 200
 
@@ -52,6 +54,7 @@ def find_faults(column: Mapping[int, tuple[Any, Any]], verifier: Verifier | None
     given = [reference for cell, reference in column.values() if not is_blank(cell)]
     sample = given[:: len(given) // _SAMPLED + 1]
     numeric = isinstance(verifier, MathVerifier) or 2 * sum(map(_is_numeric, sample)) >= max(len(sample), 1)
+    own = verifier is not None and not isinstance(verifier, MathVerifier)
     judge = verifier or (MathVerifier() if numeric else None)
     faults, judged = {}, dict[str, str | None]()
     for number, (cell, reference) in column.items():
@@ -63,6 +66,11 @@ def find_faults(column: Mapping[int, tuple[Any, Any]], verifier: Verifier | None
             cause = judged[key]
         if cause:
             faults[number] = cause
+    # To another verifier, `1,2` or `2026-01-02` may be just what was meant.
+    if own and (odd := [n for n in faults if faults[n] in (COMMA, DATE) and type(column[n][0]) is str]):
+        example = f"{column[odd[0]][1]!r} in row {odd[0]}, which {faults[odd[0]]}"
+        say(f"Left to your verifier: {len(odd):,} like {example}.")
+        faults = {number: faults[number] for number in faults.keys() - odd}
     commas = [number for number, cause in faults.items() if cause == COMMA]
     if commas and 10 * len(commas) <= sum(
         "\\" in cell for cell, _ in column.values() if isinstance(cell, str)
@@ -77,6 +85,8 @@ def find_faults(column: Mapping[int, tuple[Any, Any]], verifier: Verifier | None
 def _damage(cell: Any, reference: Any, numeric: bool) -> str | None:
     if isinstance(cell, Damaged):
         return cell.cause
+    if isinstance(reference, str) and _LOST_BACKSLASH.search(reference):
+        return ESCAPE
     text = reference.strip() if numeric and isinstance(reference, str) else ""
     if isinstance(cell, _DATES) or _DATE_TEXT.fullmatch(text):
         return DATE

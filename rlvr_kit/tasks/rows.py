@@ -1,5 +1,6 @@
 """Turns rows into tasks: chooses the columns, says which, and reports every bad row at once."""
 
+import ast
 import json
 import math
 import re
@@ -11,13 +12,16 @@ from typing import Any
 
 from rlvr_kit.errors import BadReferenceError, InputError
 from rlvr_kit.tasks.code_rows import code_task
-from rlvr_kit.tasks.excel import Damaged
+from rlvr_kit.tasks.excel import refuse_damaged
 from rlvr_kit.tasks.files import REFERENCE_COLUMNS, Row, find_column, is_blank, no_column, say
 from rlvr_kit.tasks.references import find_faults, reference_from
 from rlvr_kit.tasks.task import NO_PROMPT, Task
 from rlvr_kit.verifiers.base import Verifier
 
 PROMPT_COLUMNS = ("prompt", "question", "problem", "messages", "conversation", "query", "문제", "질문")
+KEEP = (
+    "\nIf these references are right, give load_tasks your verifier=, or bad_rows='keep' (--bad-rows keep)."
+)
 VALUES_SHOWN, ROWS_SHOWN, CAUSES_SHOWN = 10, 500, 30
 
 
@@ -37,9 +41,11 @@ class RowReader:
     @property
     def names(self) -> dict[str, tuple[str, ...]]:
         """For each part of a task, the names that its column may have."""
+        # In `question, answer, solution`, the model's answer must not be graded against itself.
+        references = without(REFERENCE_COLUMNS, self.completion_names)
         return {
             "prompt": (self.prompt_column,) if self.prompt_column else PROMPT_COLUMNS,
-            "reference": (self.reference_column,) if self.reference_column else REFERENCE_COLUMNS,
+            "reference": (self.reference_column,) if self.reference_column else references,
             "difficulty": ("difficulty", "level"),
             "kind": () if self.completion_names else ("kind",),
             "completion": self.completion_names,
@@ -57,7 +63,7 @@ class RowReader:
                 tasks[number] = row
             elif not isinstance(row, Mapping):
                 raise InputError(f"Row {number} of {where}: Expected a Task or a dict, not {row!r:.80}.")
-            elif not all(map(is_blank, row.values())):
+            else:
                 try:
                     found = {part: name for part in names if (name := find_column(row, names[part]))}
                     task, cell = self._task(row, found)
@@ -76,7 +82,7 @@ class RowReader:
         report = f"{len(faults):,} of {len(good) + len(faults):,} rows of {where}:\n{_by_cause(faults)}"
         if faults and (self.bad_rows != "drop" or not good):
             drop = "\nFix them, or leave them out with bad_rows='drop' (--bad-rows drop)." if good else ""
-            keep = "\nIf these references are right, pass bad_rows='keep'." if faults.keys() & tasks else ""
+            keep = KEEP if faults.keys() & tasks else ""
             raise BadReferenceError(f"Cannot use {report}{drop}{keep}")
         if faults:
             say(f"Dropped {report}")
@@ -90,8 +96,8 @@ class RowReader:
             columns["reference"] = "test_list" if "test_list" in row else "test"
             return replace(task, difficulty=difficulty), task.reference
         prompt, reply = split_chat(cells.get("prompt"))
-        if isinstance(prompt, Damaged) and prompt.startswith(("=", "#")):
-            raise InputError(f"The prompt {prompt.cause}.")
+        for part in "prompt", "completion":
+            refuse_damaged(cells.get(part), part)
         if "prompt" not in cells and (self.prompt_column or not self.completion_names):
             raise InputError(no_column(row, self.names["prompt"]))
         if "reference" in cells:
@@ -107,11 +113,24 @@ class RowReader:
         return Task(prompt, reference, kind, difficulty=difficulty), cell
 
 
+def without(names: Iterable[str], taken: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for name in names if not find_column(taken, [name]))
+
+
+def chat_from(cell: Any) -> Any:
+    """Chat messages from a table's cell, which holds them as JSON or as Python prints them."""
+    if isinstance(cell, str) and re.match(r"""\s*\[\s*\{\s*["'](?:role|content)["']""", cell):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            # NumPy prints no commas.
+            return ast.literal_eval(re.sub(r"\}\n? (?=\{'(?:role|content)': )", "}, ", cell.strip()))
+    return cell
+
+
 def split_chat(prompt: Any) -> tuple[Any, Any]:
     """The prompt, less a closing message from the assistant, and that message's text or None."""
-    if isinstance(prompt, str) and re.match(r'\s*\[\s*\{\s*"(?:role|content)"', prompt):
-        with suppress(ValueError, RecursionError):
-            prompt = json.loads(prompt)  # As a CSV cell holds it.
+    prompt = chat_from(prompt)
     last = prompt[-1] if isinstance(prompt, list) and prompt else None
     if isinstance(last, dict) and last.get("role") == "assistant":
         return prompt[:-1], last.get("content")

@@ -51,7 +51,8 @@ def evaluate(
         raise InputError(f"evaluate has no setting {unknown[0]!r}, only {', '.join(SETTINGS + LOADING)}.")
     samples, ks = _samples_and_ks(samples, k)
     settings = Settings.parse(model=saved_model(model), seed=seed, **more)
-    verifier, tasks = as_verifiers(verifier), capped(tasks_to_measure(tasks))
+    verifier = as_verifiers(verifier)
+    tasks = capped(tasks_to_measure(tasks, verifier))
     check_references(verifier, tasks)
     if isinstance(model, Run) and (
         seen := model.rollouts.task_id.drop_duplicates().isin([t.id for t in tasks]).sum()

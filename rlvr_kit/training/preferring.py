@@ -135,9 +135,9 @@ def _held_out(tasks: Any, verifier: Any, eval_tasks: Any) -> tuple[Verifiers, li
         raise InputError("To evaluate a task before and after, give both tasks and verifier.")
     if verifier is None or (isinstance(eval_tasks, list) and not eval_tasks):
         return {}, []
-    held_out = None if eval_tasks is None else list(load_tasks(eval_tasks))
+    held_out = None if eval_tasks is None else list(load_tasks(eval_tasks, verifier=verifier))
     if tasks is not None:
-        held_out = split_tasks(load_tasks(tasks), held_out)[1]
+        held_out = split_tasks(load_tasks(tasks, verifier=verifier), held_out)[1]
     held_out = capped(held_out or [], per_step=8)
     check_references(verifier := as_verifiers(verifier), held_out)
     return verifier, held_out
