@@ -5,7 +5,6 @@ import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
@@ -26,11 +25,25 @@ BUILT_IN: dict[str, Callable[..., float]] = {
     # The trainer seeds `random` for each step.
     "random": lambda completion: random.random() < 0.5,
 }
-EXTRAS = ("prompt", "tokens", "max_tokens", "correct")
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real | np.bool_) and math.isfinite(value)
+
+
+def _call(function: Callable[..., Any], given: dict[str, Any]) -> Any:
+    """Parameters get what they name. Other required ones get the completion, and then the reference."""
+    call = inspect.signature(function).bind_partial()
+    parameters = call.signature.parameters
+    spare = [given[name] for name in ("completion", "reference") if name not in parameters]
+    for name, each in parameters.items():
+        if name in given:
+            call.arguments[name] = given[name]
+        elif each.kind is each.VAR_POSITIONAL:
+            call.arguments[name] = spare
+        elif spare and each.kind != each.VAR_KEYWORD and (each.default is each.empty or not call.arguments):
+            call.arguments[name] = spare.pop(0)
+    return function(*call.args, **call.kwargs)
 
 
 @dataclass(frozen=True)
@@ -72,6 +85,8 @@ class Bonus:
                 f"The weight of the {self.name} bonus must be a number, {{step: weight}} or a function of "
                 f"the step, not {self.weight!r:.60}."
             )
+        if isinstance(self.weight, Mapping):  # JSON takes none of numpy's numbers as a key.
+            object.__setattr__(self, "weight", {int(step): w for step, w in self.weight.items()})
         window = self.until_stable
         if window is not None and (
             isinstance(window, bool) or not isinstance(window, Integral) or window < 1
@@ -88,7 +103,7 @@ class Bonus:
             if streak == self.until_stable:
                 return 0.0
         if isinstance(self.weight, Mapping):
-            steps, weights = zip(*sorted((int(s), w) for s, w in self.weight.items()), strict=True)
+            steps, weights = zip(*sorted(self.weight.items()), strict=True)
             return float(np.interp(step, steps, weights))
         weight = self.weight(step) if callable(self.weight) else self.weight
         if not _is_number(weight):
@@ -104,10 +119,11 @@ class Bonus:
 
     def _value(self, task: Task, row: dict[str, Any], max_tokens: int) -> float:
         completion = row["completion"]
-        function, positional, named = self._call
-        extras = dict(zip(EXTRAS, (task.text, row["length"], max_tokens, row["correct"]), strict=True))
+        function = BUILT_IN[self.measure] if isinstance(self.measure, str) else self.measure
+        given = {"completion": completion, "reference": task.reference, "prompt": task.text}
+        given |= {"tokens": row["length"], "max_tokens": max_tokens, "correct": row["correct"]}
         try:
-            value = function(*(completion, task.reference)[:positional], **{n: extras[n] for n in named})
+            value = _call(function, given)
             value = value.score if isinstance(value, Verdict) else value
             if not _is_number(value):
                 raise TypeError(f"it returned {value!r:.60}, which is not a finite number")
@@ -116,14 +132,6 @@ class Bonus:
                 f"The {self.name} bonus failed on {completion[:200]!r}: {type(error).__name__}: {error}"
             ) from error
         return float(value)
-
-    @cached_property
-    def _call(self) -> tuple[Callable[..., Any], int, list[str]]:
-        function = BUILT_IN[self.measure] if isinstance(self.measure, str) else self.measure
-        parameters = inspect.signature(function).parameters
-        named = [name for name in EXTRAS if name in parameters]
-        required = [p for name, p in parameters.items() if name not in named and p.default is p.empty]
-        return function, 2 if "reference" in parameters or len(required) > 1 else 1, named
 
     def described(self) -> dict[str, Any]:
         """As a record holds it. A function cannot be stored, so only its name is."""

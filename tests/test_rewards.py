@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -56,6 +57,11 @@ def test_a_function_gets_what_it_names():
     assert value(lambda text: len(text), "abc") == 3
     assert value(lambda c, r: c == r, "2") == 1
     assert value(lambda c, r, prompt, tokens: len(prompt) + tokens, "2") == 19
+    assert value(len, "abc") == value(lambda text="", scale=1: len(text) * scale, "abc") == 3
+    assert value(lambda completion, **others: len(completion), "abc") == 3
+    assert value(lambda prompt, completion, gold: len(prompt) + int(completion) - int(gold), "7") == 19
+    assert value(lambda tokens: tokens, "") == 5 and value(lambda *both: both == ("a", "2"), "a") == 1
+    assert value(lambda *, completion, scale=2: len(completion) * scale, "abc") == 6
     assert value(rk.MathVerifier(), "<answer>4/2</answer>") == 1
 
 
@@ -98,7 +104,9 @@ def test_bad_bonuses_are_named(train, settings, message):
 
 def test_bonuses_are_recorded_apart_and_leave_the_score_alone(train):
     plain = train()
-    run = train(bonuses=[rk.Bonus("length", {1: 0.5, 3: 0}), rk.Bonus("random", 0.25)], task_weight=2)
+    run = train(
+        bonuses=[rk.Bonus("length", {np.int64(1): 0.5, 3: 0}), rk.Bonus("random", 0.25)], task_weight=2
+    )
     rows, weights = run.rollouts, run.rollouts.step.map({1: 0.5, 2: 0.25, 3: 0})
     assert run.steps.weight_length.tolist() == [0.5, 0.25, 0]
     assert (rows.bonus_length == rows.length / 8).all() and set(rows.bonus_random) == {0, 1}
