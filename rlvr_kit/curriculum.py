@@ -17,6 +17,8 @@ HINTS = ("difficulty", "length")
 # A number with more than MOST_LEVELS values is cut into so many bands of equal size.
 BANDS = 5
 MOST_LEVELS = 10
+# Each band is learned by drawing from it, and is weighed for every group.
+MOST_BANDS = 1000
 # A Beta prior this weak is U-shaped, as pass rates are: most prompts are nearly always or never solved.
 PRIOR = 0.3
 # What a band's earlier groups still count for after a step, since the model changes.
@@ -153,7 +155,8 @@ def _bands(tasks: list[Task], hints: Sequence[str]) -> dict[str, Any]:
     """Sort tasks into a few bands that may be alike in pass rate. Which are in the middle is learned."""
     labels: dict[tuple[str, str, bool], dict[str, Any]] = defaultdict(dict)
     for task in tasks:
-        known = {"difficulty": task.difficulty, "length": len(task.text)}
+        missing = task.difficulty != task.difficulty  # NaN, which cannot be sorted.
+        known = {"difficulty": None if missing else task.difficulty, "length": len(task.text)}
         hint = next((hint for hint in hints if known[hint] is not None), "")
         labels[task.kind, hint, isinstance(known.get(hint), Real)][task.id] = known.get(hint)
     bands: dict[str, Any] = {}
@@ -162,4 +165,9 @@ def _bands(tasks: list[Task], hints: Sequence[str]) -> dict[str, Any]:
             ordered = sorted(values.values())
             values = {key: BANDS * bisect_left(ordered, v) // len(ordered) for key, v in values.items()}
         bands |= {key: (kind, hint, value) for key, value in values.items()}
+    if (count := len(set(bands.values()))) > MOST_BANDS:
+        raise InputError(
+            f"The tasks have {count:,} different kinds and difficulties, and a curriculum takes "
+            f"{MOST_BANDS:,}. Give difficulties as numbers, or hide them with Curriculum(hints=['length'])."
+        )
     return bands

@@ -1,5 +1,6 @@
 from random import Random
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +9,7 @@ from tiny_models import QUICK, TASKS, has_a_seven
 
 import rlvr_kit as rk
 from rlvr_kit.curriculum import PRIOR, Pool, expected_spread, spread
+from rlvr_kit.runs.pass_rates import doubtful_references, pass_rates
 
 RATES = [1, 1, 0.5, 0.4, 0, 0, 0, 0]
 POOL = [rk.Task(f"Task {n:03}", n % 8, difficulty=n % 8) for n in range(1200)]
@@ -44,6 +46,23 @@ def test_refills_follow_the_band_that_is_in_the_middle_whichever_it_is():
         )[1]
         late = [task.reference in middle for step, task, _ in groups if step > 10]
         assert sum(late) > 0.7 * len(late)
+
+
+def test_a_missing_difficulty_is_no_label_and_a_label_for_each_task_is_refused():
+    def bands(label):
+        tasks = [rk.Task(task.prompt, n, difficulty=label(n)) for n, task in enumerate(POOL)]
+        return Pool(tasks, rk.Curriculum(), 8, seed=0).band_of
+
+    assert bands(lambda n: n % 8 or float("nan")) == bands(lambda n: n % 8 or None)
+    with pytest.raises(rk.InputError, match="1,200 different kinds and difficulties"):
+        bands(str)
+
+
+def test_completions_are_compared_where_the_verifier_names_no_answer():
+    rows = {"step": 1, "group": 0, "task_id": "a", "prompt": "2+3", "reference": "6", "score": 0.0}
+    rollouts = pd.DataFrame(rows | {"answer": None, "completion": ["5", " 5\n", "5", "4"]})
+    found = doubtful_references(rollouts, pass_rates(rollouts, 4))
+    assert found[["answer", "agreeing", "retired"]].to_numpy().tolist() == [["5", 3, True]]
 
 
 def test_one_flat_group_retires_nothing_and_a_mixed_one_brings_a_prompt_back():

@@ -47,6 +47,8 @@ def doubtful_references(rollouts: pd.DataFrame, groups: pd.DataFrame) -> pd.Data
     stuck = latest[(latest.stuck > 0) & (latest.pass_rate == 0)]
     rows = rollouts[rollouts.task_id.isin(stuck.index)]
     rows = rows[rows.groupby("task_id").cumcount(ascending=False) < rows.task_id.map(stuck.stuck)]
+    if rollouts.answer.isna().all():  # A plain function gives a score, and names no answer.
+        rows = rows.assign(answer=rows.completion.str.strip())
     counts = rows.groupby(["task_id", "answer"]).size().rename("agreeing").reset_index()
     table = counts.sort_values("agreeing", ascending=False, kind="stable").drop_duplicates("task_id")
     table = table.join(stuck[["stuck", "retired"]].rename(columns={"stuck": "answers"}), on="task_id")
