@@ -21,12 +21,21 @@ from rlvr_kit.arms import Arm, check_arms, restored, storable, study_fingerprint
 from rlvr_kit.errors import InputError, TrainingError, VerifierError
 from rlvr_kit.runs import files
 from rlvr_kit.runs.grading import Verifiers
-from rlvr_kit.runs.study import FAILURE, FORMAT_VERSION, HEADER, Study, load_study, read_study_header
+from rlvr_kit.runs.study import (
+    FAILURE,
+    FINGERPRINTS,
+    FORMAT_VERSION,
+    HEADER,
+    Study,
+    load_study,
+    read_study_header,
+)
 from rlvr_kit.runs.writer import fresh_folder
 from rlvr_kit.tasks.task import TaskSet, fingerprint
 from rlvr_kit.training.settings import Settings
 
-FINGERPRINTS = "arm.json"
+# Marks weights that are saved only because a later arm starts from them.
+LENT = ".weights-for-later-arms"
 ESTIMATE_AFTER_STEPS = 2
 
 
@@ -101,8 +110,8 @@ def rerun(
                 f"{original.title} has no arm {name!r}, only {', '.join(map(repr, original.arms))}."
             )
         chosen[name] = restored(original.arms[name], f"Give the settings of {name!r} in arms=.")
-    # One thread and a short length suited the original's model and tasks, and may not suit others.
-    dropped = {"threads"} if tasks is not None or "model" in shared else set()
+    # One thread of a CPU and a short length suited the original's model and tasks, and may not suit others.
+    dropped = {"threads", "device"} if tasks is not None or "model" in shared else set()
     dropped |= {*shared, *(["max_new_tokens"] if tasks is not None else [])}
     kept = {name: value for name, value in original.about["shared"].items() if name not in dropped}
     if tasks is None and "eval_tasks" not in shared:
@@ -148,34 +157,50 @@ def _open(
         elif taken := [name for name in (files.HEADER, files.TASKS) if (folder / name).exists()]:
             raise InputError(f"{folder} already holds a {taken[0]}. Choose another folder for the study.")
         else:
+            first = Settings.parse(**next(iter(arms.values())).options)
             header = {
                 "format": FORMAT_VERSION,
                 "tasks": tasks.name,
                 "verifier": repr(verifier),
                 "rebuild_verifier": storable(verifier),
-                "hardware": presets.describe_device(presets.pick_hardware(Settings.parse(**shared))),
+                "hardware": presets.describe_device(presets.pick_hardware(first)),
                 "shared": storable(shared),
                 "fingerprints": study_fingerprints(tasks, verifier),
                 "arms": {},
             }
         if "recorded" in header:
             raise InputError(f"{folder} is a recorded study. Use rk.rerun, or another folder.")
+        outdated = []
         for name, arm in arms.items():
-            slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-")
-            entry = header["arms"].get(name, {"folder": f"{slug}-{fingerprint(name)[:4]}", "seeds": []})
+            entry = header["arms"].get(name) or {"folder": _folder_name(name, header["arms"]), "seeds": []}
             for stated in (folder / entry["folder"]).glob(f"seed-*/{FINGERPRINTS}"):
-                if (stated.parent / files.HEADER).exists():
-                    _check_same(json.loads(stated.read_bytes()), arm.fingerprints, f"the arm {name!r}")
+                before = json.loads(stated.read_bytes())
+                if before != arm.fingerprints and (stated.parent / FAILURE).exists():
+                    outdated.append(stated.parent)  # The change may be what mends it.
+                elif (stated.parent / files.HEADER).exists():
+                    _check_same(before, arm.fingerprints, f"the arm {name!r}")
             # A later call may have other shared settings. They then belong to its arms.
             own = {k: v for k, v in storable(shared).items() if header["shared"].get(k) != v}
             own |= dict.fromkeys(header["shared"].keys() - shared.keys()) | storable(changes[name])
             header["arms"][name] = entry | {"settings": own, "seeds": sorted({*entry["seeds"], *seeds})}
+        if arms.keys() == header["arms"].keys():  # A call that names them all also picks the baseline.
+            header["arms"] = {name: header["arms"][name] for name in arms}
+        for place in outdated:
+            place.rename(
+                place.with_name(f"failed-{len(list(place.parent.glob('failed-*'))) + 1}-{place.name}")
+            )
         files.write_header(folder, header, HEADER)
         if not (folder / files.TASKS).exists():
             parts = ((False, tasks), (True, tasks.held_out))
             rows = ({"task": asdict(task), "held_out": side} for side, part in parts for task in part)
             files.append_rows(folder / files.TASKS, rows)
     return {name: folder / header["arms"][name]["folder"] for name in arms}
+
+
+def _folder_name(name: str, entries: dict[str, dict[str, Any]]) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-")
+    short = f"{slug}-{fingerprint(name)[:4]}"
+    return f"{slug}-{fingerprint(name)}" if any(e["folder"] == short for e in entries.values()) else short
 
 
 def _check_same(before: dict[str, str], now: dict[str, str], what: str) -> None:
@@ -216,13 +241,17 @@ def _train(
     after_step: Callable[[Path], None],
 ) -> None:
     arm, place = arms[name], beside[name]
-    followed = any(other.after == name for other in arms.values())
-    options = arm.options | {"seed": seed, "save_model": followed or arm.options.get("save_model", False)}
+    followed, kept = any(other.after == name for other in arms.values()), arm.options.get("save_model")
+    options = arm.options | {"seed": seed, "save_model": bool(followed or kept)}
+    (place / LENT).touch() if followed and not kept else (place / LENT).unlink(missing_ok=True)
     if arm.after:
         with FileLock(beside[arm.after] / ".claim"):  # Another job may still be at it.
             options["model"] = start = beside[arm.after] / files.MODEL
         if not (_finished(start.parent) and start.is_dir()):
-            raise TrainingError(f"It starts from {arm.after!r}, which failed or kept no weights.")
+            raise TrainingError(
+                f"It starts from {arm.after!r}, which failed or kept no weights. "
+                f"To train that again, delete {start.parent}."
+            )
     files.write_header(place, arm.fingerprints, FINGERPRINTS)
     if arm.dpo:
         rk.dpo(
@@ -241,9 +270,9 @@ def _train(
 
 def _drop_weights(arms: dict[str, Arm], beside: dict[str, Path]) -> None:
     """Those that were kept only for later arms, once these have finished."""
-    for name, arm in arms.items():
+    for name in arms:
         followers = [beside[other.name] for other in arms.values() if other.after == name]
-        if followers and all(map(_finished, followers)) and not arm.options.get("save_model"):
+        if followers and all(map(_finished, followers)) and (beside[name] / LENT).exists():
             shutil.rmtree(beside[name] / files.MODEL, ignore_errors=True)
 
 

@@ -2,9 +2,11 @@
 
 import json
 from dataclasses import dataclass, fields
-from inspect import signature
+from inspect import getmembers, signature
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import rlvr_kit as rk
 from rlvr_kit.errors import InputError
@@ -12,6 +14,7 @@ from rlvr_kit.rewards import Bonus, as_bonuses
 from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references
 from rlvr_kit.runs.identity import code_fingerprint, recordable
 from rlvr_kit.runs.opening import saved_model
+from rlvr_kit.runs.run import Run
 from rlvr_kit.tasks.task import TaskSet, fingerprint
 from rlvr_kit.training.settings import Settings
 
@@ -42,7 +45,10 @@ def check_arms(arms: Any, shared: dict[str, Any], tasks: TaskSet, verifier: Veri
         try:
             if not (isinstance(name, str) and name.strip()):
                 raise InputError("Its name must be text.")
-            checked[name] = _check_arm(name, shared | changes, changes, tasks, verifier, checked, models)
+            # None takes a shared setting back. TRL would take it for a value.
+            undone = {key for key in shared.keys() & changes.keys() if changes[key] is None}
+            options = {key: value for key, value in (shared | changes).items() if key not in undone}
+            checked[name] = _check_arm(name, options, changes, tasks, verifier, checked, models)
         except InputError as error:
             raise InputError(f"Arm {name!r}: {error}") from None
     return checked
@@ -98,7 +104,14 @@ def _check_arm(
 
 def study_fingerprints(tasks: TaskSet, verifier: Verifiers) -> dict[str, str]:
     parts = [[(task.id, task.kind, task.difficulty) for task in part] for part in (tasks, tasks.held_out)]
-    return {"tasks": fingerprint(parts), "verifier": code_fingerprint(verifier)}
+    # The code leaves out what a class of the user's own sets, such as its instruction.
+    attributes = [
+        [(k, v) for k, v in getmembers(type(each)) if isinstance(v, str | int | float) and k[0] != "_"]
+        for each in (verifier.values() if isinstance(verifier, dict) else [verifier])
+        if not type(each).__module__.startswith("rlvr_kit.")
+    ]
+    code = code_fingerprint(verifier)
+    return {"tasks": fingerprint(parts), "verifier": fingerprint([code, attributes]) if attributes else code}
 
 
 def storable(value: Any) -> Any:
@@ -106,6 +119,10 @@ def storable(value: Any) -> Any:
 
     def describe(thing: Any) -> Any:
         kind = type(thing).__name__
+        if isinstance(thing, np.generic):
+            return thing.item()
+        if isinstance(thing, Run):
+            return str(thing.path)
         if kind in ("Bonus", "Curriculum"):
             return {setting.name: getattr(thing, setting.name) for setting in fields(thing)}
         if kind.endswith("Verifier") and kind in rk.__all__ and type(thing) is getattr(rk, kind):
@@ -117,6 +134,9 @@ def storable(value: Any) -> Any:
             str(thing) if isinstance(thing, Path) else {"not_stored": getattr(thing, "__name__", repr(thing))}
         )
 
+    bonuses = value.get("bonuses") if isinstance(value, dict) else None
+    if isinstance(bonuses, dict) and any(map(callable, bonuses)):  # JSON would drop a function as a key.
+        value = value | {"bonuses": as_bonuses(bonuses)}
     return recordable(json.loads(json.dumps(value, default=describe, skipkeys=True)))
 
 

@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from filelock import FileLock
+from matplotlib.figure import Figure
 from record_studies import pack
 from tiny_models import QUICK, TASKS, has_a_seven
 
 import rlvr_kit as rk
 from rlvr_kit import ablation
+from rlvr_kit.arms import restored, storable, study_fingerprints
 from rlvr_kit.runs.comparison import UNCLEAR, compare_arms
 
 ARMS = {
@@ -152,6 +154,59 @@ def test_a_failed_seed_is_named_as_text_and_tried_again(ablate, tmp_path, monkey
     assert study.summary.seeds[0] == 1
     assert r"Seed 1 failed and is left out: It said &lt;img src=x&gt; \| \[a\](b)" in study.to_markdown()
     assert ablate(tmp_path, {"binary": {}}).summary[["seeds", "notes"]].to_numpy().tolist() == [[2, ""]]
+
+
+def test_a_mended_arm_starts_afresh_and_its_failed_run_is_kept(ablate, tmp_path):
+    for bonus, finished in ((lambda completion: 1 / 0, 0), (len, 1)):
+        study = ablate(tmp_path, {"mine": {"bonuses": bonus}}, seeds=1, steps=1, task_weight=0)
+        assert study.summary.seeds[0] == finished
+    assert len(list(tmp_path.glob("mine-*/failed-1-seed-0/failed.txt"))) == 1
+
+
+def test_later_calls_keep_saved_weights_pick_the_baseline_and_rerun(ablate, tmp_path, monkeypatch):
+    chain, short = {"a": {}, "b": {"after": "a"}}, {"seeds": 1, "steps": 1}
+    start = ablate(tmp_path, chain, save_model=True, **short).runs["a"][0]
+    study = ablate(tmp_path, {"c": {"model": start}} | chain, **short)
+    assert study.runs["a"][0].model_path and list(study.arms) == ["c", "a", "b"]
+    calls = []
+    monkeypatch.setattr(ablation, "ablate", lambda *given, **shared: calls.append((given, shared)) or study)
+    monkeypatch.setattr(rk, "plot_study", lambda *_: Figure(), raising=False)
+    rk.rerun(study, verifier=has_a_seven, model="larger")
+    assert calls[0][0][2]["c"]["model"] == str(start.path) and "device" not in calls[0][1]
+
+
+def test_notes_name_what_is_wrong_and_nothing_else(ablate, copy, study, tmp_path):
+    arms = {"watched": {"bonuses": {"length": 0}, "beta": None, "curriculum": {"retire_after": 4}}}
+    more = {"seeds": 1, "beta": 0.1, "eval_tasks": TASKS[30:]}
+    short = ablate(tmp_path / "short", arms, TASKS[:2], lambda completion, reference: False, **more)
+    assert short.summary.notes[0] == "The pool was exhausted early on seed 0."
+    source, target = (copy / study.runs[arm][1].path.relative_to(study.path) for arm in ("length", "binary"))
+    shutil.copytree(source, target, dirs_exist_ok=True)
+    assert "different experiments" in rk.load_study(copy).summary.notes[0]
+
+
+def test_a_record_of_settings_loses_nothing_silently():
+    assert restored(storable({"group_size": np.int64(4)}), "") == {"group_size": 4}
+    with pytest.raises(rk.InputError, match="has_a_seven, whose code"):
+        restored(storable({"bonuses": {has_a_seven: 0.2}}), "")
+
+
+def test_a_verifiers_class_attributes_are_part_of_its_fingerprint():
+    class Mine(rk.Verifier):
+        def __call__(self, completion, reference):
+            return rk.Verdict(0.0)
+
+    before = study_fingerprints(rk.TaskSet(TASKS), Mine())
+    assert study_fingerprints(rk.TaskSet(TASKS), Mine()) == before
+    Mine.instruction = "Be brief."
+    assert study_fingerprints(rk.TaskSet(TASKS), Mine()) != before
+
+
+def test_arms_never_share_a_folder():
+    entries = {}
+    for name in (chr(0xAC00 + n) for n in range(800)):
+        entries[name] = {"folder": ablation._folder_name(name, entries)}
+    assert len({entry["folder"] for entry in entries.values()}) == 800
 
 
 def test_an_arms_own_verifier_rewards_and_never_judges(ablate, tmp_path):

@@ -19,6 +19,7 @@ from rlvr_kit.tasks.task import Task, TaskSet
 FORMAT_VERSION = 1
 HEADER = "study.json"
 FAILURE = "failed.txt"
+FINGERPRINTS = "arm.json"
 RECORDED = DATA / "studies"
 HELD_OUT_FIGURES = ["accuracy", "score", "length", "truncated", "formatted", "empty_answer"]
 TRAINING_FIGURES = ["all_zero", "all_one", "no_gradient"]
@@ -120,13 +121,19 @@ class Study:
         if self.unfinished[arm]:
             yield f"Not finished: {_seeds(self.unfinished[arm])}."
         runs = self.runs[arm]
+        stated = [run.path / FINGERPRINTS for run in runs.values()]
+        if len({path.read_bytes() for path in stated if path.exists()}) > 1:
+            yield "Its seeds come from different experiments: compare their arm.json files."
+        endings = {seed: files.read_header(run.path).get("stopped") or "" for seed, run in runs.items()}
+        if early := [seed for seed, reason in endings.items() if "exhausted" in reason]:
+            yield f"The pool was exhausted early on {_seeds(early)}."
         for bonus in _bonuses(runs):
             name = bonus["name"]
             kept = [seed for seed, run in runs.items() if _last_paid(run, name) is None]
             if bonus["until_stable"] and kept:
                 yield f"The {name} bonus never switched off on {_seeds(kept)}."
             paid = {seed: run.steps[run.steps[f"weight_{name}"] != 0] for seed, run in runs.items()}
-            if idle := [seed for seed, steps in paid.items() if not steps[f"varied_{name}"].any()]:
+            if idle := [seed for seed, steps in paid.items() if steps[f"varied_{name}"].max() == 0]:
                 yield f"The {name} bonus never varied within a group on {_seeds(idle)}."
 
     def to_csv(self, path: str | Path) -> None:

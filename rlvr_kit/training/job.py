@@ -31,6 +31,7 @@ class Job:
         self.siblings = siblings
         self.prepared, self.trainer, self.settings = prepared, prepared.trainer, prepared.settings
         self.writer: RunWriter | None = None
+        self.evaluated: set[tuple[int, str]] = set()
         self.exported_steps = 0
         """How far a model that is already in the folder may have been trained."""
 
@@ -92,6 +93,10 @@ class Job:
         trainer.saved_step = done
         if not done:
             self._borrow_start()
+        if self.writer:
+            evaluations = Run(self.writer.folder).evals
+            self.evaluated = set(zip(evaluations.step, evaluations.decoding, strict=True))
+        if not done:
             self._evaluate(0)
             self._probe(0)
 
@@ -157,12 +162,10 @@ class Job:
         tasks = self.prepared.held_out
         if not (self.writer and tasks):
             return
-        recorded = {
-            (row["step"], row["decoding"]) for row in files.read_log(self.writer.folder / files.EVALS)
-        }
         prompts = [self.trainer.prompts[task.id] for task in tasks]
         for decoding in ("sampled", "greedy") if self.settings["greedy_eval"] else ("sampled",):
-            if (step, decoding) not in recorded:
+            if (step, decoding) not in self.evaluated:
+                self.evaluated.add((step, decoding))
                 seed_with(self.settings["seed"], "evaluation", step)
                 rows = evaluate(self.trainer, self.prepared.verifier, tasks, prompts, decoding == "greedy")
                 progress.show_evaluation(self.writer.add_evaluation(step, decoding, tasks, rows))
