@@ -11,8 +11,9 @@ import numpy as np
 import rlvr_kit as rk
 from rlvr_kit.errors import InputError
 from rlvr_kit.rewards import Bonus, as_bonuses
+from rlvr_kit.runs.fingerprints import code_fingerprint, tables_fingerprint
 from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references
-from rlvr_kit.runs.identity import code_fingerprint, recordable
+from rlvr_kit.runs.identity import recordable
 from rlvr_kit.runs.opening import saved_model
 from rlvr_kit.runs.run import Run
 from rlvr_kit.tasks.task import TaskSet, fingerprint
@@ -92,6 +93,7 @@ def _check_arm(
         # Defaults are left out, so that a setting added by a later release changes nothing.
         "settings": fingerprint({k: v for k, v in stated.items() if v != getattr(Settings(), k)}),
         "code": fingerprint(settings.code_fingerprints()),
+        **tables_fingerprint(verifier, *settings.users_code()),
     }
     if dpo is not None:
         from rlvr_kit.training.preferring import check_names

@@ -12,7 +12,7 @@ from tiny_models import QUICK, TASKS, has_a_seven
 
 import rlvr_kit as rk
 from rlvr_kit.runs import files
-from rlvr_kit.runs.identity import code_fingerprint
+from rlvr_kit.runs.fingerprints import code_fingerprint, tables_fingerprint
 from rlvr_kit.runs.writer import RunWriter
 from rlvr_kit.training import trainer
 
@@ -205,6 +205,27 @@ def test_a_fingerprint_follows_constants_and_helpers_but_not_state():
     assert code_fingerprint(used) == code_fingerprint(make(5)) != code_fingerprint(make(6))
     assert code_fingerprint(make(5, lambda c, r: True)) != code_fingerprint(make(5, lambda c, r: False))
     assert code_fingerprint(rk.MathVerifier()) != code_fingerprint(rk.MathVerifier(require_marker=True))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "WORDS = ['a', {}]\nverifier = lambda c, r: c in WORDS",
+        "WORDS = {{'a', {}}}\ndef helper(c): return c in WORDS\ndef verifier(c, r): return helper(c)",
+        "POINTS, LOG, CACHE = {{'a': [{}]}}, [], {{}}\n"
+        "def verifier(c, r):\n LOG.append(c)\n CACHE[c.strip()] = 1\n return c in POINTS",
+        "class V:\n def __init__(self): self.words, self.log = [{}], []\n"
+        " def __call__(self, c, r):\n  self.log.append(c)\n  return c in self.words\nverifier = V()",
+    ],
+)
+def test_a_table_that_is_only_read_is_part_of_a_verifier_and_a_log_is_not(source):
+    def made(value):
+        exec(source.format(value), namespace := {"__name__": "user"})
+        return namespace["verifier"]
+
+    (used := made(1))("text", None)
+    assert tables_fingerprint(used) == tables_fingerprint(made(1)) != tables_fingerprint(made(2))
+    assert not tables_fingerprint(rk.MathVerifier(), {"kind": rk.FieldVerifier()}, has_a_seven)
 
 
 def test_a_finished_run_lets_go_of_its_model(train, tmp_path, monkeypatch):

@@ -121,6 +121,9 @@ def test_bonuses_are_recorded_apart_and_leave_the_score_alone(train):
 
 def test_a_tiny_model_learns_its_bonus(train):
     run = train(bonuses={"length": -1}, task_weight=0, steps=15, learning_rate=1e-2)
+    assert rk.regrade(run, lambda completion, reference: True).rollouts.reward.tolist() == pytest.approx(
+        run.rollouts.reward.tolist()
+    )
     assert run.steps.length.iloc[-1] < run.steps.length.iloc[0] / 2
 
 

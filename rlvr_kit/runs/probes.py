@@ -8,8 +8,8 @@ from typing import Any
 
 from rlvr_kit.errors import InputError
 from rlvr_kit.resources import DATA
+from rlvr_kit.runs.fingerprints import code_fingerprint
 from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references
-from rlvr_kit.runs.identity import code_fingerprint
 from rlvr_kit.tasks.files import Row, read_rows
 from rlvr_kit.tasks.loading import load_tasks
 from rlvr_kit.tasks.pairs import load_pairs

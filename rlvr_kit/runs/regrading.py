@@ -25,6 +25,8 @@ class RegradedRun(Run):
         before = original.rollouts
         after = _with_new_verdicts(original, before, verifier)
         part, weight = _verifiers_part(before)
+        if (stated := original.settings.get("task_weight")) is not None:
+            part, weight = "reward_task", stated
         for column in {"reward", part} & set(after):
             # Bonuses stay as they were. Rounding keeps float noise from passing for a gradient.
             after[column] = (before[column] - weight * before.score + weight * after.score).round(12)

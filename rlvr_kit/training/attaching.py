@@ -10,8 +10,9 @@ from trl import GRPOConfig, GRPOTrainer
 
 from rlvr_kit.errors import InputError
 from rlvr_kit.runs import files
+from rlvr_kit.runs.fingerprints import code_fingerprint
 from rlvr_kit.runs.grading import check_references
-from rlvr_kit.runs.identity import check_same_run, code_fingerprint, recordable
+from rlvr_kit.runs.identity import check_same_run, recordable
 from rlvr_kit.runs.writer import RunWriter, check_unused
 from rlvr_kit.tasks.task import fingerprint
 from rlvr_kit.training.policy import weights_fingerprint

@@ -18,8 +18,9 @@ from trl import DPOConfig, DPOTrainer
 
 from rlvr_kit.errors import InputError, TrainingError
 from rlvr_kit.runs import files
+from rlvr_kit.runs.fingerprints import code_fingerprint
 from rlvr_kit.runs.grading import Verifiers, as_verifiers, check_references
-from rlvr_kit.runs.identity import check_same_run, code_fingerprint, recordable
+from rlvr_kit.runs.identity import check_same_run, recordable
 from rlvr_kit.runs.opening import saved_model
 from rlvr_kit.runs.probes import Probe, as_probes
 from rlvr_kit.runs.run import Run

@@ -11,8 +11,9 @@ from transformers import PreTrainedModel
 from trl import GRPOConfig
 
 from rlvr_kit.errors import InputError
+from rlvr_kit.runs.fingerprints import code_fingerprint, tables_fingerprint
 from rlvr_kit.runs.grading import Verifiers, verifier_for
-from rlvr_kit.runs.identity import code_fingerprint, recordable
+from rlvr_kit.runs.identity import recordable
 from rlvr_kit.tasks.task import Task, TaskSet, fingerprint
 from rlvr_kit.training import presets
 from rlvr_kit.training.config import build_config, check_passed_through
@@ -82,7 +83,7 @@ def prepare(tasks: TaskSet, verifier: Verifiers, settings: Settings) -> Prepared
         "model": weights_fingerprint(model),
         "verifier": code_fingerprint(verifier),
     }
-    fingerprints |= settings.code_fingerprints()
+    fingerprints |= settings.code_fingerprints() | tables_fingerprint(verifier, *settings.users_code())
     if settings.curriculum:
         fingerprints["difficulties"] = fingerprint([(task.kind, task.difficulty) for task in tasks])
     trainer = (PPOTrainer if settings.algorithm == "ppo" else PlannedTrainer)(

@@ -9,7 +9,7 @@ from typing import Any, Self
 from rlvr_kit.curriculum import Curriculum
 from rlvr_kit.errors import InputError
 from rlvr_kit.rewards import Bonus, as_bonuses
-from rlvr_kit.runs.identity import code_fingerprint
+from rlvr_kit.runs.fingerprints import code_fingerprint
 from rlvr_kit.tasks.task import fingerprint
 
 LOWEST = {
@@ -91,6 +91,10 @@ class Settings:
         step = (self.prompts_per_step or 1) * self.group_size
         if self.max_completions and self.max_completions < step:
             raise InputError(f"max_completions is {self.max_completions}, but one step takes {step}.")
+
+    def users_code(self) -> list[Any]:
+        """The bonuses' measures, and their schedules if these are functions."""
+        return [part for b in self.bonuses or () for part in (b.measure, b.weight) if callable(part)]
 
     def code_fingerprints(self) -> dict[str, Any]:
         """Of the parts that `described` can only name."""
