@@ -62,3 +62,16 @@ def test_the_preset_fits_a_t4(tmp_path, t4_memory, lora):
         out=tmp_path / "run",
     )
     assert (run.settings["path"], len(run.rollouts), run.rollouts.length.max()) == ("tuned path", 128, 384)
+
+
+def test_code_is_graded_from_a_process_that_holds_cuda():
+    held = torch.ones(1000, device="cuda")
+    answers = ["def f(): return 1", "def f(): return 2"]
+    verdicts = rk.CodeVerifier().batch(answers, [{"tests": ["assert f() == 1"]}] * 2)
+    assert [verdict.score for verdict in verdicts] == [1, 0] and held.sum().item() == 1000
+
+
+def test_ppo_with_bonuses_and_resampling_runs_on_a_gpu(tiny, tmp_path):
+    settings = {"algorithm": "ppo", "resample": True, "bonuses": {"length": 0.1}, "max_new_tokens": 8}
+    run = rk.train(TASKS, has_a_seven, model=tiny(), steps=3, out=tmp_path, **settings)
+    assert run.settings["device"] == "cuda" and run.steps.value_loss.notna().all()
