@@ -3,6 +3,7 @@
 python benchmarks/training.py            the CPU preset: its first eight steps, and the whole run
 python benchmarks/training.py gsm8k      256-token completions with every group mixed; takes --tasks FILE
 python benchmarks/training.py grid       prompt length × completion length × group size
+python benchmarks/training.py ppo        PPO beside GRPO, both in rk.train, on the CPU preset
 python benchmarks/training.py gpu        the GPU preset; with --random-weights it needs no network
 
 Stock runs with gradient checkpointing off and with no extra padding, as the kit does.
@@ -160,6 +161,14 @@ def grid(**settings):
         )
 
 
+def ppo(**settings):
+    table = {}
+    for algorithm in ("grpo", "ppo"):
+        side = in_own_process(train_kit, "arithmetic", rk.MathVerifier(), settings | {"algorithm": algorithm})
+        table[algorithm] = summary(side["steps"]) | {"peak GB": side["peak"] / 1e9}
+    print(pd.DataFrame(table).round(2))
+
+
 def gpu(tasks, random_weights, **settings):
     if not torch.cuda.is_available():
         print("Skipped: there is no CUDA GPU.")
@@ -178,7 +187,9 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("case", nargs="?", default="preset", choices=["preset", "gsm8k", "grid", "gpu"])
+    parser.add_argument(
+        "case", nargs="?", default="preset", choices=["preset", "gsm8k", "grid", "ppo", "gpu"]
+    )
     parser.add_argument("--steps", type=int)
     parser.add_argument("--precision")
     parser.add_argument("--tasks", default="gsm8k")
@@ -191,6 +202,8 @@ def main():
         compare(rk.load_tasks(options.tasks), EveryGroupMixed(), steps=options.steps or 2, **cpu)
     elif options.case == "grid":
         grid(**cpu)
+    elif options.case == "ppo":
+        ppo(steps=options.steps, **cpu)
     else:
         gpu(options.tasks, options.random_weights, steps=options.steps or 4, precision=options.precision)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rlvr_kit.verifiers.base import Verdict as Verdict
     from rlvr_kit.verifiers.base import Verifier as Verifier
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # torch reads these once, as it loads. Threads that spin while they wait starve each other on a busy laptop,
 # so they spin only for about the gap between two small operations.

@@ -1,3 +1,5 @@
+import sys
+
 """`rk.train` from end to end, on tiny models. test_real_model.py covers learning."""
 
 import json
@@ -77,6 +79,18 @@ def test_a_run_records_everything_and_says_what_it_picked(train, tiny, capsys):
     assert not torch.equal(weights(run.model_path), weights(tiny()))
     assert AutoTokenizer.from_pretrained(run.model_path).chat_template == TEMPLATE
     assert json.loads((run.model_path / "config.json").read_bytes())["use_cache"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
+def test_code_is_graded_from_the_process_that_trains(tiny, tmp_path):
+    code = rk.CodeVerifier()
+
+    def returns_a_seven(completion, reference):
+        return code(f"def f(): return {completion!r}", {"tests": ["assert '7' in f()"]})
+
+    rows = rk.train(TASKS, returns_a_seven, model=tiny(), out=tmp_path, **QUICK).rollouts
+    plain = rows[~rows.completion.str.contains("think")]
+    assert plain.correct.any() and plain.correct.equals(plain.completion.str.contains("7"))
 
 
 def test_a_tiny_model_learns(train):
