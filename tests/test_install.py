@@ -16,9 +16,10 @@ from hatchling.builders.wheel import WheelBuilder
 import rlvr_kit as rk
 from rlvr_kit.cli import main
 from rlvr_kit.course import bundle, lab, machine
-from rlvr_kit.course.session import SMALL_MODEL
+from rlvr_kit.resources import SMALL_MODEL
 
 ROOT = Path(__file__).parents[1]
+WEIGHTS = {"model", "checkpoints"}
 STRAYS = [
     "notebooks/runs/first/run.json",
     "notebooks/.ipynb_checkpoints/01_first_run-checkpoint.ipynb",
@@ -51,7 +52,7 @@ def run_python(*arguments, cwd, **variables):
 def wheel(tmp_path_factory):
     source = tmp_path_factory.mktemp("source")
     for name in ("rlvr_kit", "data"):
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__", *WEIGHTS))
     for name in STRAYS:
         write(source / name)
     for path in lab.originals():
@@ -73,7 +74,7 @@ def hub_cache(tmp_path):
 
 def test_the_wheel_holds_the_notebooks_and_the_data_and_no_strays(wheel):
     names = set(ZipFile(wheel).namelist())
-    data = [path for path in (ROOT / "data").rglob("*.json*") if "model" not in path.parts]
+    data = [path for path in (ROOT / "data").rglob("*.json*") if not WEIGHTS & set(path.parts)]
     wanted = {f"rlvr_kit/{path.relative_to(ROOT).as_posix()}" for path in (*lab.originals(), *data)}
     assert {"rlvr_kit/py.typed", "rlvr_kit/runs/run.py", *wanted} <= names
     assert not {f"rlvr_kit/{name}" for name in STRAYS} & names

@@ -13,9 +13,8 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from rlvr_kit import __version__
 from rlvr_kit.course.lab import RECORD, copy_notebooks
-from rlvr_kit.course.session import SMALL_MODEL
 from rlvr_kit.errors import InputError
-from rlvr_kit.resources import CHECKOUT
+from rlvr_kit.resources import CHECKOUT, SMALL_MODEL
 
 WHEEL = f"rlvr_kit-{__version__}-py3-none-any.whl"
 MODEL_FILES = """config.json generation_config.json model.safetensors merges.txt vocab.json tokenizer.json

@@ -17,7 +17,7 @@ import psutil
 
 import rlvr_kit as rk
 from rlvr_kit.course.lab import originals
-from rlvr_kit.course.session import SMALL_MODEL
+from rlvr_kit.resources import SMALL_MODEL
 
 MEMORY_GB, DISK_GB = 5, 4
 # The first notebook's run, with its evaluations, in units of each measurement. See docs/install.md.
