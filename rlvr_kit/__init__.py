@@ -25,6 +25,8 @@ if "OMP_WAIT_POLICY" not in os.environ:
 # Each step maps gigabytes of fresh memory, which Linux hands over far faster in huge pages.
 if os.access("/sys/kernel/mm/transparent_hugepage", os.F_OK):
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+# TRL would report each run to the hub.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
     "BadReferenceError": "errors",

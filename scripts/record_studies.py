@@ -60,7 +60,7 @@ def pass_fraction(out):
     tasks = rk.load_tasks("coding", size=256)
     arms = {"all or nothing": {"bonuses": {"solved": 1.0}, "task_weight": 0}, "pass fraction": {}}
     settings = {"tasks": tasks, "eval_tasks": tasks.held_out[:96], "verifier": rk.CodeVerifier()}
-    return settings | {"arms": arms, "seeds": 5, "steps": 14}
+    return settings | {"arms": arms, "seeds": 5, "steps": 10}
 
 
 def curriculum(out):

@@ -563,3 +563,13 @@ def test_notebook_03_runs_on_recorded_verdicts_without_a_sandbox(monkeypatch, ca
             exec("".join(cell["source"]), names)
     assert "RECORDED" in capsys.readouterr().out
     assert list(names["results"]["cheats"]) == list(names["answers"])
+
+
+def test_a_package_that_cannot_load_is_an_error_and_not_a_zero(verifier):
+    answer, tests = "import numpy as np\ndef f(): return int(np.sum([1]))", {"tests": ["assert f() == 2"]}
+    assert verifier(answer, tests).score == 0
+    with (
+        rk.CodeVerifier(memory_mb=16, workers=1) as cramped,
+        pytest.raises(rk.VerifierError, match="imports numpy"),
+    ):
+        cramped(answer, tests)

@@ -153,7 +153,9 @@ def colab(tmp_path, monkeypatch):
     work.mkdir()
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    sources = [ROOT / "rlvr_kit" / name for name in ("__init__.py", "errors.py", "verifiers/base.py")]
+    sources = [
+        ROOT / "rlvr_kit" / name for name in ("__init__.py", "errors.py", "resources.py", "verifiers/base.py")
+    ]
     sources += (ROOT / "rlvr_kit" / "course").glob("*.py")
     files = {path.relative_to(ROOT).as_posix(): path.read_bytes() for path in sources}
 

@@ -109,7 +109,9 @@ def test_group_rates_come_from_the_score_and_no_gradient_from_the_reward():
     scores, bonuses = [0, 0, 0, 0, 1, 1, 0, 1, 0.5, 0.5], [0, 0.1, 0, 0, 0, 0, 0, 0, 0, 0]
     rollouts = pd.DataFrame({"step": 1, "group": [n // 2 for n in range(10)], "score": scores, "length": 3})
     rollouts = rollouts.assign(reward=rollouts.score + bonuses, correct=rollouts.score == 1, truncated=False)
-    figures = step_figures(rollouts).loc[0, ["accuracy", "all_zero", "mixed", "all_one", "no_gradient"]]
+    figures = step_figures(rollouts.assign(completion="")).loc[
+        0, ["accuracy", "all_zero", "mixed", "all_one", "no_gradient"]
+    ]
     assert figures.tolist() == pytest.approx([0.3, 0.4, 0.4, 0.2, 0.6])
 
 

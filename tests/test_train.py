@@ -1,10 +1,9 @@
-import sys
-
 """`rk.train` from end to end, on tiny models. test_real_model.py covers learning."""
 
 import json
 import logging
 import shutil
+import sys
 from collections import namedtuple
 
 import pandas as pd
@@ -86,10 +85,10 @@ def test_code_is_graded_from_the_process_that_trains(tiny, tmp_path):
     code = rk.CodeVerifier()
 
     def returns_a_seven(completion, reference):
-        return code(f"def f(): return {completion!r}", {"tests": ["assert '7' in f()"]})
+        return code(f"def f(): return {completion!r}", {"tests": ["assert '7' in f()"]}).correct
 
     rows = rk.train(TASKS, returns_a_seven, model=tiny(), out=tmp_path, **QUICK).rollouts
-    plain = rows[~rows.completion.str.contains("think")]
+    plain = rows[~rows.completion.str.contains("think")]  # The verifier skips what is thought.
     assert plain.correct.any() and plain.correct.equals(plain.completion.str.contains("7"))
 
 

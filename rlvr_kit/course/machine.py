@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import platform
 import re
 import shutil
@@ -25,7 +24,6 @@ EARLY_STEPS_IN_A_RUN, SWEEPS_IN_A_RUN = 40, 5000
 
 
 def report() -> None:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # TRL would call home from the measurement.
     _say("System", f"{platform.system()} on {platform.machine()}, Python {platform.python_version()}")
     memory, disk = psutil.virtual_memory(), shutil.disk_usage(".").free / 1e9
     free, total = memory.available / 1e9, memory.total / 1e9

@@ -21,10 +21,16 @@ def reused_memory() -> Iterator[None]:
     if glibc:
         for setting in KEEP_EVERYTHING.items():
             glibc.mallopt(*setting)
+    # Walking all that torch and transformers have loaded takes a quarter of a second. Once a run is enough.
+    gc.collect()
+    if freezing := not gc.get_freeze_count():
+        gc.freeze()
     try:
         yield
     finally:
         gc.collect()  # A trainer is full of cycles.
+        if freezing:
+            gc.unfreeze()
         torch.cuda.empty_cache()
         if glibc:
             for setting in USUAL.items():

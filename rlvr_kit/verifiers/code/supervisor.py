@@ -22,6 +22,7 @@ from typing import Any
 from rlvr_kit.verifiers.code import answer
 from rlvr_kit.verifiers.code.confine import SCRATCH_BYTES, SCRATCH_FILES, Cell
 from rlvr_kit.verifiers.code.link import BUDGET, HOST, OUT_OF_MEMORY, TESTS_TIMED_OUT, USAGE
+from rlvr_kit.verifiers.code.memfd import memfd_create
 
 TICK = 0.02
 COMMON_MODULES = "bisect collections copy functools heapq itertools math operator re string typing"
@@ -82,7 +83,7 @@ class Supervisor:
     def _run_answer(self, budget: float) -> bytes:
         """Lend the judge one process, until it says that it is done."""
         ours, theirs = _socket.socketpair()
-        stdin, output = os.memfd_create("input"), os.memfd_create("output")
+        stdin, output = memfd_create("input"), memfd_create("output")
         streams = stdin, output, self.cell.null, theirs.fileno()
         child = _fork(self.cell.enter, streams, self.steps, answer.serve)
         try:

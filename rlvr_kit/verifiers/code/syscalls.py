@@ -9,6 +9,7 @@ import os
 from functools import cache
 
 from rlvr_kit.errors import VerifierError
+from rlvr_kit.verifiers.code.memfd import memfd_create
 
 OWN_PID = 0x7EADBEEF
 """Stands in the filter for the process's id, which is known only after the fork."""
@@ -80,7 +81,7 @@ def _compile(default: int, rules: list[Rule]) -> str:
         raise VerifierError("libseccomp is missing: install it, as with `apt install libseccomp2`") from None
     library.seccomp_init.restype = ctypes.c_void_p
     context = ctypes.c_void_p(library.seccomp_init(default))
-    with os.fdopen(os.memfd_create("filter"), "rb") as file:
+    with os.fdopen(memfd_create("filter"), "rb") as file:
         failed = not context
         for name, action, tests in rules:
             # A name that this libseccomp does not know stays forbidden by the worker's filter.

@@ -1,5 +1,6 @@
 """CodeVerifier: find the code, run the tests on it in a sandbox, and say what happened."""
 
+import re
 import weakref
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, asdict, dataclass, field
@@ -7,7 +8,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
 
-from rlvr_kit.errors import BadReferenceError, InputError
+from rlvr_kit.errors import BadReferenceError, InputError, VerifierError
 from rlvr_kit.verifiers.base import Verdict, Verifier, paired
 from rlvr_kit.verifiers.code import protections
 from rlvr_kit.verifiers.code.pool import Pool
@@ -38,6 +39,7 @@ class CodeVerifier(Verifier):
     instruction = "Reply with the code in a ```python block."
     if TYPE_CHECKING:
         _pool: Pool = field(init=False)
+        _loads: set[str] = field(init=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.timeout, int | float) and 0 < self.timeout < 10**6):
@@ -53,7 +55,7 @@ class CodeVerifier(Verifier):
         ):
             raise InputError(f"packages is a list of installed top-level packages, not {self.packages!r}.")
         pool = protections.start(self.isolation, self.workers, self.memory_mb, self.packages)
-        vars(self).update(_pool=pool, packages=tuple(self.packages))
+        vars(self).update(_pool=pool, _loads=set(), packages=tuple(self.packages))
         weakref.finalize(self, pool.close)
 
     def __call__(self, completion: str, reference: Any) -> Verdict:
@@ -77,11 +79,30 @@ class CodeVerifier(Verifier):
         for (code, unmarked), (score, reason, detail) in zip(found, self._pool.run(jobs), strict=True):
             if score is None:
                 raise BadReferenceError(detail)
+            if score < 1 and code:
+                self._check_packages(code)
             if reason == "no_answer" and code:
                 reason, detail = "too_long", f"The code has more than {MAX_CODE_CHARACTERS:,} characters."
             score = float(score == 1) if self.all_or_nothing else score
             verdicts.append(Verdict(score, code, reason, detail.encode(errors="replace").decode(), unmarked))
         return verdicts
+
+    def _check_packages(self, code: str) -> None:
+        """An answer is not to blame if a package that it may use cannot load here, as NumPy on MKL cannot."""
+        for name in self.packages:
+            if name not in self._loads and re.search(rf"\b(?:import|from) {name}\b", code):
+                job = (
+                    f"import {name}\ndef f(): return 1",
+                    *read_reference({"tests": ["assert f() == 1"]}),
+                    60,
+                )
+                score, _, detail = self._pool.run([job])[0]
+                if score != 1:
+                    raise VerifierError(
+                        f"An answer imports {name}, which does not load in the sandbox: {detail} Raise "
+                        "memory_mb, install pip's build of it, or leave it out of packages."
+                    )
+                self._loads.add(name)
 
     @property
     def level(self) -> str:
