@@ -85,6 +85,7 @@ def test_a_study_is_judged_by_the_verifier_and_flags_its_bonuses(study, tmp_path
     assert summary.switched_off.tolist() == ["", "length after step 2, 2", ""]
     assert "never switched off on seeds 0, 1" in summary.notes["format"]
     assert "never varied within a group" in summary.notes["format"] and not summary.notes["length"]
+    assert summary.low.min() >= 0 and summary.high.max() <= 1 < study.compare("length").high.min()
     assert not list(study.path.rglob("*.safetensors"))
     study.to_csv(tmp_path / "summary.csv")
     assert pd.read_csv(tmp_path / "summary.csv").accuracy.tolist() == summary.accuracy.tolist()

@@ -23,6 +23,7 @@ FINGERPRINTS = "arm.json"
 RECORDED = DATA / "studies"
 HELD_OUT_FIGURES = ["accuracy", "score", "length", "truncated", "formatted", "empty_answer"]
 TRAINING_FIGURES = ["all_zero", "all_one", "no_gradient"]
+SHARES = {*HELD_OUT_FIGURES, *TRAINING_FIGURES, "before", "greedy", "flat"} - {"length"}
 SHOWN_FIGURES = ["before", "formatted", "empty_answer", "length", "flat"]
 
 
@@ -103,7 +104,11 @@ class Study:
         if baseline is not None and baseline not in self.arms:
             raise InputError(f"There is no arm {baseline!r}, only {', '.join(map(repr, self.arms))}.")
         by_seed = self.results.pivot(index="seed", columns="arm", values=figure).reindex(columns=[*self.arms])
-        return compare_arms(by_seed, baseline or next(iter(self.arms))).rename(columns={"mean": figure})
+        table = compare_arms(by_seed, baseline or next(iter(self.arms))).rename(columns={"mean": figure})
+        if figure in SHARES:  # With few seeds, an interval can reach past what a share can be.
+            for ends, lowest in ((["low", "high"], 0), (["difference_low", "difference_high"], -1)):
+                table[ends] = table[ends].clip(lowest, 1)
+        return table
 
     @cached_property
     def summary(self) -> pd.DataFrame:
