@@ -1,6 +1,8 @@
 """Executes notebooks in a real kernel and saves their outputs, each with scripts/setup_cell.py copied in."""
 
 import argparse
+import base64
+import io
 import shutil
 import subprocess
 import sys
@@ -12,6 +14,7 @@ import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell
+from PIL import Image
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -46,6 +49,18 @@ def execute(notebook, python=sys.executable, uploads=()):
         for output in cell.get("outputs", ()):
             # Without a kernel a widget shows an error, in place of its static view.
             output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+    return with_small_pictures(notebook)
+
+
+def with_small_pictures(notebook):
+    """With a palette, a plot takes a third of the space."""
+    for data in (output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())):
+        if "image/png" in data:
+            picture = Image.open(io.BytesIO(base64.b64decode(data["image/png"]))).convert("RGB")
+            picture.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+                png := io.BytesIO(), "png"
+            )
+            data["image/png"] = base64.b64encode(png.getvalue()).decode()
     return notebook
 
 
