@@ -84,11 +84,17 @@ def read_header(folder: Path) -> dict[str, Any]:
         raise InputError(
             f"{folder} is not a run: " + (f"it has no {HEADER}." if folder.is_dir() else "no such folder.")
         )
+    return read_versioned(path, FORMAT_VERSION)
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     try:
         header: dict[str, Any] = json.loads(path.read_bytes())
-        newer = header["format"] > FORMAT_VERSION
+        newer = header["format"] > newest
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged, or is not from rlvr-kit: {error!r}") from None
     if newer:
-        raise InputError(f"{folder} is in run format {header['format']}. Upgrade rlvr-kit to open it.")
+        raise InputError(
+            f"{path.parent} is in {path.stem} format {header['format']}. Upgrade rlvr-kit to open it."
+        )
     return header

@@ -1,6 +1,5 @@
 """Opens a study: a folder with a run for each arm and seed. See docs/studies.md."""
 
-import json
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -28,14 +27,7 @@ SHOWN_FIGURES = ["before", "formatted", "empty_answer", "length", "flat"]
 
 
 def read_study_header(folder: Path) -> dict[str, Any]:
-    try:
-        header: dict[str, Any] = json.loads((folder / HEADER).read_bytes())
-        newer = header["format"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder / HEADER} is damaged, or is not from rlvr-kit: {error!r}") from None
-    if newer:
-        raise InputError(f"{folder} is in study format {header['format']}. Upgrade rlvr-kit to open it.")
-    return header
+    return files.read_versioned(folder / HEADER, FORMAT_VERSION)
 
 
 class Study:
