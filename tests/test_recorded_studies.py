@@ -1,0 +1,42 @@
+"""The studies that ship are whole, agree with their verifier, and are what the docs report."""
+
+import pytest
+import write_claims
+from record_studies import ROLLOUT_SEED, STUDIES
+
+import rlvr_kit as rk
+from rlvr_kit.arms import restored
+from rlvr_kit.resources import DATA
+from rlvr_kit.runs.statistics import step_figures
+
+FEWEST_SEEDS = {"partial-rewards": 5, "test-fraction": 5, "curriculum": 5}
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_recorded_study_is_whole_and_its_figures_follow_from_its_rollouts(name):
+    study = write_claims.study(name)
+    assert study.summary.seeds.min() >= FEWEST_SEEDS.get(name, 3)
+    assert (
+        study.about["recorded"]["command"].endswith(name) and "dirty" not in study.about["recorded"]["commit"]
+    )
+    assert not {task.id for task in study.tasks} & {task.id for task in study.tasks.held_out}
+    for runs in study.runs.values():
+        run = runs[ROLLOUT_SEED]
+        assert (
+            run.eval_rollouts.groupby("step").correct.mean().iloc[-1]
+            == run.evals.query("decoding == 'sampled'").accuracy.iloc[-1]
+        )
+        if run.settings["algorithm"] != "dpo":
+            figures = step_figures(run.rollouts)
+            assert figures.to_numpy() == pytest.approx(run.steps[figures.columns].to_numpy())
+    if "MathVerifier" in study.about["verifier"]:
+        verifier = restored(study.about["rebuild_verifier"], "")
+        assert rk.regrade(next(iter(study.runs.values()))[ROLLOUT_SEED], verifier).flips.empty
+
+
+def test_the_table_of_claims_is_what_the_records_give():
+    assert write_claims.PAGE.read_text(encoding="utf-8") == write_claims.page(), "run scripts/write_claims.py"
+
+
+def test_all_data_is_under_20_mb():
+    assert sum(path.stat().st_size for path in DATA.rglob("*") if path.is_file()) < 20e6
