@@ -48,7 +48,7 @@ def plot_study(
     studies = [s if isinstance(s, Study) else load_study(s) for s in (study, beside) if s is not None]
     known = list(dict.fromkeys(arm for each in reversed(studies) for arm in each.arms))
     shown = [arms] if isinstance(arms, str) else list(known if arms is None else arms)
-    if beside is not None and arms is None and studies[0].arms.keys() & studies[1].arms.keys():
+    if beside is not None and arms is None:
         shown = [arm for arm in known if arm in studies[0].arms or arm == known[0]]
     if not shown or set(shown) - set(known):
         raise InputError(f"Choose arms from {', '.join(map(repr, known))}, not {shown!r}.")
