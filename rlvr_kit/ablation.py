@@ -72,7 +72,7 @@ def ablate(
     folders = _open(folder, checked, arms, shared, seeds, tasks, verifier)
 
     places = {(name, seed): folders[name] / f"seed-{seed}" for seed in seeds for name in checked}
-    with _Progress(sum(not _finished(place) for place in places.values()), len(places)) as progress:
+    with _Progress(sum(not files.is_finished(place) for place in places.values()), len(places)) as progress:
         for (name, seed), place in places.items():
             with _claim(place) as ours:
                 if ours:
@@ -211,10 +211,6 @@ def _check_same(before: dict[str, str], now: dict[str, str], what: str) -> None:
         )
 
 
-def _finished(place: Path) -> bool:
-    return (place / files.HEADER).exists() and bool(files.read_header(place).get("finished"))
-
-
 @contextmanager
 def _claim(place: Path) -> Iterator[bool]:
     """Whether this job is to make the run: it is unfinished, and no other job is at it."""
@@ -226,7 +222,7 @@ def _claim(place: Path) -> Iterator[bool]:
         yield False
         return
     try:
-        yield not _finished(place)
+        yield not files.is_finished(place)
     finally:
         lock.release()
 
@@ -247,7 +243,7 @@ def _train(
     if arm.after:
         with FileLock(beside[arm.after] / ".claim"):  # Another job may still be at it.
             options["model"] = start = beside[arm.after] / files.MODEL
-        if not (_finished(start.parent) and start.is_dir()):
+        if not (files.is_finished(start.parent) and start.is_dir()):
             raise TrainingError(
                 f"It starts from {arm.after!r}, which failed or kept no weights. "
                 f"To train that again, delete {start.parent}."
@@ -272,7 +268,7 @@ def _drop_weights(arms: dict[str, Arm], beside: dict[str, Path]) -> None:
     """Those that were kept only for later arms, once these have finished."""
     for name in arms:
         followers = [beside[other.name] for other in arms.values() if other.after == name]
-        if followers and all(map(_finished, followers)) and (beside[name] / LENT).exists():
+        if followers and all(map(files.is_finished, followers)) and (beside[name] / LENT).exists():
             shutil.rmtree(beside[name] / files.MODEL, ignore_errors=True)
 
 

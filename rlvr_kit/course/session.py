@@ -84,11 +84,7 @@ def run_folder(name: str, reuse: bool = False) -> Path:
     from rlvr_kit.runs import files
 
     folders = (_runs_home() / (name if n == 1 else f"{name}-{n}") for n in count(1))
-    return next(
-        folder
-        for folder in folders
-        if reuse or not ((folder / files.HEADER).exists() and files.read_header(folder).get("finished"))
-    )
+    return next(folder for folder in folders if reuse or not files.is_finished(folder))
 
 
 @cache

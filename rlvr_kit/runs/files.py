@@ -87,6 +87,10 @@ def read_header(folder: Path) -> dict[str, Any]:
     return read_versioned(path, FORMAT_VERSION)
 
 
+def is_finished(folder: Path) -> bool:
+    return (folder / HEADER).exists() and bool(read_header(folder).get("finished"))
+
+
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     try:
         header: dict[str, Any] = json.loads(path.read_bytes())

@@ -41,6 +41,11 @@ def weights_fingerprint(model: PreTrainedModel) -> str:
     )
 
 
+def instruction_for(task: Task, verifier: Verifiers, given: str | None) -> str:
+    """With none given, a task gets its verifier's own."""
+    return verifier_for(verifier, task).instruction if given is None else given
+
+
 class ChatFormat:
     """A tokenizer with its chat template's options. Models without a template get plain text."""
 
@@ -57,13 +62,7 @@ class ChatFormat:
         return [{"role": "user", "content": text}] if isinstance(task.prompt, str) else task.prompt
 
     def prompts(self, tasks: Sequence[Task], verifier: Verifiers, instruction: str | None) -> list[Prompt]:
-        """With no `instruction`, each task gets its verifier's own."""
-        return [
-            self.prompt(
-                task, verifier_for(verifier, task).instruction if instruction is None else instruction
-            )
-            for task in tasks
-        ]
+        return [self.prompt(task, instruction_for(task, verifier, instruction)) for task in tasks]
 
     def reply(self, text: str) -> str:
         """A given answer, as it follows its prompt."""
@@ -108,6 +107,10 @@ def stop_ids(model: PreTrainedModel, chat: ChatFormat) -> list[int]:
     return [token for token in dict.fromkeys(found) if token is not None]
 
 
+def step_cap() -> int | None:
+    """RLVR_KIT_STEPS caps the steps and the measured tasks, to try a notebook or a script quickly."""
+    return int(os.environ.get("RLVR_KIT_STEPS") or 0) or None
+
+
 def capped(tasks: list[Task], per_step: int = 2) -> list[Task]:
-    """RLVR_KIT_STEPS also caps the tasks that are measured, to try a notebook or a script quickly."""
-    return tasks[: per_step * int(os.environ.get("RLVR_KIT_STEPS") or 0) or None]
+    return tasks[: per_step * (step_cap() or 0) or None]

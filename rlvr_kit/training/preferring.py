@@ -33,7 +33,7 @@ from rlvr_kit.training import checkpoints, presets, progress
 from rlvr_kit.training.config import CHECKPOINTING, common_options
 from rlvr_kit.training.evaluation import check_fits
 from rlvr_kit.training.measuring import LOADING, SETTINGS, answers, loaded
-from rlvr_kit.training.policy import ChatFormat, capped, weights_fingerprint
+from rlvr_kit.training.policy import ChatFormat, capped, step_cap, weights_fingerprint
 from rlvr_kit.training.probing import pair_tokens, run_probes
 from rlvr_kit.training.settings import Settings
 
@@ -89,7 +89,7 @@ def dpo(
     with loaded(held_out or trained, settings) as (policy, chat, picked):
         assert picked.prompts_per_step
         steps = settings.steps or math.ceil(len(trained) / picked.prompts_per_step)
-        settings = replace(picked, steps=min(steps, int(os.environ.get("RLVR_KIT_STEPS") or 0) or steps))
+        settings = replace(picked, steps=min(steps, step_cap() or steps))
         recorded = recordable(
             {
                 name: getattr(settings, name)

@@ -1,6 +1,5 @@
 """Loads the model, settles every setting and builds the trainer. It writes nothing."""
 
-import os
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,21 +11,25 @@ from trl import GRPOConfig
 
 from rlvr_kit.errors import InputError
 from rlvr_kit.runs.fingerprints import code_fingerprint, tables_fingerprint
-from rlvr_kit.runs.grading import Verifiers, verifier_for
+from rlvr_kit.runs.grading import Verifiers
 from rlvr_kit.runs.identity import recordable
 from rlvr_kit.tasks.task import Task, TaskSet, fingerprint
 from rlvr_kit.training import presets
 from rlvr_kit.training.config import build_config, check_passed_through
 from rlvr_kit.training.plan import Plan
-from rlvr_kit.training.policy import ChatFormat, load_model, weights_fingerprint
+from rlvr_kit.training.policy import (
+    ChatFormat,
+    capped,
+    instruction_for,
+    load_model,
+    step_cap,
+    weights_fingerprint,
+)
 from rlvr_kit.training.ppo import PPOTrainer
 from rlvr_kit.training.progress import quiet_loading
 from rlvr_kit.training.settings import Settings
 from rlvr_kit.training.support import obstacle, serves_generation
 from rlvr_kit.training.trainer import PlannedTrainer
-
-# Caps the steps, and the held-out tasks with them, to try a notebook or a script quickly.
-STEP_CAP_VARIABLE = "RLVR_KIT_STEPS"
 
 
 @dataclass(frozen=True)
@@ -46,17 +49,12 @@ def prepare(tasks: TaskSet, verifier: Verifiers, settings: Settings) -> Prepared
     processes = PartialState(cpu=settings.device == "cpu").num_processes
     model, chat, settings = load_and_settle(tasks, settings)
     assert settings.steps and settings.prompts_per_step
-    steps, held_out = settings.steps, tasks.held_out
-    if cap := int(os.environ.get(STEP_CAP_VARIABLE) or 0):
-        steps, held_out = min(steps, cap), held_out[: 8 * cap]
+    steps, held_out = min(settings.steps, step_cap() or settings.steps), capped(tasks.held_out, per_step=8)
 
     settings = replace(settings, steps=steps)
     plan = Plan(tasks, settings)
     instructions = {
-        task.kind: verifier_for(verifier, task).instruction
-        if settings.instruction is None
-        else settings.instruction
-        for task in (*tasks, *held_out)
+        task.kind: instruction_for(task, verifier, settings.instruction) for task in (*tasks, *held_out)
     }
     used = {task.id: task for task in (*plan.tasks, *held_out)}
     prompts = {task.id: chat.prompt(task, instructions[task.kind]) for task in used.values()}
@@ -110,7 +108,7 @@ def check_and_fingerprint(settings: Settings, known: dict[str, str], with_model:
         with quiet_loading():
             model, tokenizer = load_model(name, options)
         # A run cut short for a trial must not pass for a whole one.
-        cap = os.environ.get(STEP_CAP_VARIABLE) or None
+        cap = step_cap() and str(step_cap())
         known[key] = fingerprint([weights_fingerprint(model), tokenizer.chat_template, cap])
     return known[key]
 
